@@ -1,0 +1,114 @@
+// Package fault tells what a failed attempt means for the request: whether the
+// network was to blame, and whether the server can have acted on it. It reads
+// the errors of both the pool and net/http.
+package fault
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/url"
+	"strings"
+)
+
+// ErrFinal matches, through errors.Is, a failure that looks like the network's
+// but that another attempt would only make worse.
+var ErrFinal = errors.New("not worth another attempt")
+
+// Timeout is an error that reports a timeout in the ways that net/http's do.
+type Timeout string
+
+func (e Timeout) Error() string { return string(e) }
+
+// Timeout implements [net.Error].
+func (Timeout) Timeout() bool { return true }
+
+// Temporary implements [net.Error].
+func (Timeout) Temporary() bool { return true }
+
+// Is matches [context.DeadlineExceeded].
+func (Timeout) Is(target error) bool { return target == context.DeadlineExceeded }
+
+// unsent marks a failure that came before the server could act on the request.
+type unsent struct{ error }
+
+func (e unsent) Unwrap() error { return e.error }
+
+func (e unsent) Timeout() bool {
+	cause, ok := errors.AsType[net.Error](e.error)
+	return ok && cause.Timeout()
+}
+
+func (e unsent) Temporary() bool { return e.Timeout() }
+
+// MarkUnsent records that the request never left. An error that says so itself,
+// or that no retry can mend, stays bare: programs assert those types.
+func MarkUnsent(err error) error {
+	if Unsent(err) || rejectedTLS(err) {
+		return err
+	}
+	return unsent{err}
+}
+
+// Unsent reports whether err proves that the server did not act on the
+// request, because it never left or was refused.
+func Unsent(err error) bool {
+	if _, ok := errors.AsType[unsent](err); ok {
+		return true
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok && (op.Op == "dial" || op.Op == "proxyconnect") {
+		return true
+	}
+	if _, ok := errors.AsType[*net.DNSError](err); ok {
+		return true
+	}
+	return RefusedStream(err) || Shunned(err) || says(err, "net/http: TLS handshake timeout")
+}
+
+// Network reports whether err is a failure of the network or of the connection,
+// which another attempt may not meet. The caller rules out its own cancellation.
+func Network(err error) bool {
+	if wrapper, ok := errors.AsType[*url.Error](err); ok {
+		return Network(wrapper.Err) // A *url.Error passes for a net.Error whatever it holds.
+	}
+	if err == nil || errors.Is(err, ErrFinal) || errors.Is(err, context.Canceled) || rejectedTLS(err) {
+		return false
+	}
+	if _, ok := errors.AsType[*net.AddrError](err); ok {
+		return false
+	}
+	if _, ok := errors.AsType[net.Error](err); ok {
+		return true
+	}
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe) ||
+		Unsent(err) || brokenHTTP2(err) ||
+		says(err, "http: server closed idle connection", "http: unexpected EOF reading trailer")
+}
+
+// rejectedTLS reports whether one side refused the other's certificate or protocol.
+func rejectedTLS(err error) bool {
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return true
+	}
+	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
+		return true
+	}
+	// crypto/tls reports an alert as a *net.OpError, and its other refusals as text.
+	return says(err, "remote error: tls: ", "local error: tls: ", "tls: ", "x509: ")
+}
+
+// says reports whether an error in err's chain starts with one of the phrases.
+// It is for errors that the standard library gives no exported type.
+func says(err error, phrases ...string) bool {
+	for ; err != nil; err = errors.Unwrap(err) {
+		text := err.Error()
+		for _, phrase := range phrases {
+			if strings.HasPrefix(text, phrase) {
+				return true
+			}
+		}
+	}
+	return false
+}
