@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"io/fs"
 	"net"
 	"net/url"
 	"strings"
@@ -78,6 +79,9 @@ func Network(err error) bool {
 	}
 	if _, ok := errors.AsType[*net.AddrError](err); ok {
 		return false
+	}
+	if _, ok := errors.AsType[*fs.PathError](err); ok {
+		return false // Its errno passes for a net.Error.
 	}
 	if _, ok := errors.AsType[net.Error](err); ok {
 		return true

@@ -111,10 +111,21 @@ func (l *Loan) Reclaim() io.ReadCloser {
 func (l *Loan) Forfeit() {
 	l.mu.Lock()
 	l.held = false
-	ended := l.ended
+	putOff := l.ended && !l.touched
 	l.mu.Unlock()
-	if ended {
+	if putOff {
 		_ = l.Close()
+	}
+}
+
+// Interrupt fails every later Read, and wakes one that is blocked by closing
+// the body. It never blocks, though that Close may.
+func (l *Loan) Interrupt() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.ended = true
+	if l.busy > 0 && !l.disposed {
+		go l.Close() //nolint:errcheck // The attempt has failed already.
 	}
 }
 

@@ -1,0 +1,38 @@
+package capped
+
+import (
+	"io"
+
+	"github.com/steady/steady/internal/buffer"
+)
+
+// body yields at most limit bytes, and then the end or an error.
+type body struct {
+	inner       io.ReadCloser
+	limit, left int64
+	announced   bool // Content-Length is over the limit already
+	err         error
+}
+
+func (b *body) Read(p []byte) (n int, err error) {
+	if b.err != nil {
+		return 0, b.err
+	}
+	if !b.announced {
+		if int64(len(p)) > b.left {
+			p = p[:b.left+1] // One byte more tells a body of just the limit from a longer one.
+		}
+		if n, err = b.inner.Read(p); int64(n) <= b.left {
+			b.left -= int64(n)
+			return n, err
+		}
+		n--
+	}
+	b.err = tooLarge(b.limit)
+	_ = b.inner.Close() // The connection is freed even if the caller forgets.
+	return n, b.err
+}
+
+func (b *body) WriteTo(w io.Writer) (int64, error) { return buffer.Copy(w, b) }
+
+func (b *body) Close() error { return b.inner.Close() }

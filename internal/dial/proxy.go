@@ -1,0 +1,142 @@
+package dial
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"golang.org/x/net/proxy"
+
+	"github.com/steady/steady/internal/fault"
+	"github.com/steady/steady/internal/socket"
+	"github.com/steady/steady/internal/wire"
+)
+
+const (
+	tunnelTimeout    = time.Minute // as in net/http
+	errTunnelTimeout = fault.Timeout("net/http: timeout awaiting the proxy's answer")
+)
+
+// CheckProxy refuses a proxy that cannot be used.
+func CheckProxy(u *url.URL) error {
+	if u.Scheme != "" && u.Scheme != "http" && u.Scheme != "https" && !isSOCKS(u) {
+		return fmt.Errorf("unsupported proxy scheme %q", u.Scheme)
+	}
+	if u.Host == "" {
+		return errors.New("no host in the proxy's URL")
+	}
+	return nil
+}
+
+// ProxyReads reports whether the proxy reads each request, instead of carrying a tunnel.
+func ProxyReads(via *url.URL, secure bool) bool { return via != nil && !secure && !isSOCKS(via) }
+
+// ProxyAuth returns the Proxy-Authorization value for the credentials in via, or "".
+func ProxyAuth(via *url.URL) string {
+	if via.User == nil {
+		return ""
+	}
+	password, _ := via.User.Password()
+	return "Basic " + base64.StdEncoding.EncodeToString([]byte(via.User.Username()+":"+password))
+}
+
+func isSOCKS(u *url.URL) bool { return u.Scheme == "socks5" || u.Scheme == "socks5h" }
+
+// crossProxy extends conn from the proxy to the origin.
+func (d *Dialer) crossProxy(ctx context.Context, conn *socket.Conn, target Target) error {
+	if ProxyReads(target.Proxy, target.Secure) {
+		return nil
+	}
+	if err := d.openTunnel(ctx, conn, target); err != nil || !target.Secure {
+		return err
+	}
+	return d.addTLS(ctx, conn, target.Address, target)
+}
+
+func (d *Dialer) openTunnel(ctx context.Context, conn *socket.Conn, target Target) (err error) {
+	bounded, cancel := context.WithTimeoutCause(ctx, tunnelTimeout, errTunnelTimeout)
+	defer cancel()
+	stop := context.AfterFunc(bounded, func() { _ = conn.Close() })
+	if isSOCKS(target.Proxy) {
+		err = socksTunnel(conn, target)
+	} else {
+		err = d.connectTunnel(ctx, conn, target)
+	}
+	if !stop() {
+		return context.Cause(bounded)
+	}
+	return err
+}
+
+// dialed lets the SOCKS library shake hands on a connection that exists already.
+type dialed struct{ conn net.Conn }
+
+func (d dialed) Dial(_, _ string) (net.Conn, error) { return d.conn, nil }
+
+func socksTunnel(conn *socket.Conn, target Target) error {
+	var auth *proxy.Auth
+	if user := target.Proxy.User; user != nil {
+		auth = &proxy.Auth{User: user.Username()}
+		auth.Password, _ = user.Password()
+	}
+	socks, err := proxy.SOCKS5("tcp", target.FirstHop(), auth, dialed{conn})
+	if err == nil {
+		_, err = socks.Dial("tcp", target.Address)
+	}
+	return err
+}
+
+func (d *Dialer) connectTunnel(ctx context.Context, conn *socket.Conn, target Target) error {
+	req, err := d.connectRequest(ctx, target)
+	if err != nil {
+		return err
+	}
+	if err := req.Write(conn); err != nil {
+		return err
+	}
+	// The origin is silent until TLS's first message, so the buffer can swallow nothing.
+	limit := wire.HeadLimit(d.base.MaxResponseHeaderBytes)
+	head := &io.LimitedReader{R: conn, N: limit}
+	resp, err := http.ReadResponse(bufio.NewReader(head), req)
+	if err != nil {
+		if head.N == 0 {
+			return wire.HeadLimitError(limit)
+		}
+		return err
+	}
+	if hook := d.base.OnProxyConnectResponse; hook != nil {
+		if err := hook(ctx, target.Proxy, req, resp); err != nil {
+			return err
+		}
+	}
+	if resp.StatusCode/100 != 2 { // RFC 9110, section 9.3.6.
+		_, phrase, _ := strings.Cut(resp.Status, " ")
+		return fmt.Errorf("proxy %s refused CONNECT: %d %s", target.FirstHop(), resp.StatusCode, cmp.Or(phrase, "unknown status code"))
+	}
+	return nil
+}
+
+func (d *Dialer) connectRequest(ctx context.Context, target Target) (req *http.Request, err error) {
+	header := d.base.ProxyConnectHeader
+	if hook := d.base.GetProxyConnectHeader; hook != nil {
+		if header, err = hook(ctx, target.Proxy, target.Address); err != nil {
+			return nil, err
+		}
+	}
+	if header = header.Clone(); header == nil {
+		header = http.Header{}
+	}
+	if auth := ProxyAuth(target.Proxy); auth != "" {
+		header.Set("Proxy-Authorization", auth)
+	}
+	return &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: target.Address}, Host: target.Address, Header: header}, nil
+}

@@ -1,0 +1,31 @@
+// Package redact takes credentials and queries out of what errors and logs show.
+package redact
+
+import (
+	"errors"
+	"net/url"
+	"strings"
+)
+
+// URL shows u's scheme, host and path.
+func URL(u *url.URL) string {
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String()
+}
+
+var errBadLocation = errors.New("failed to parse Location header")
+
+// Error cleans an error from http.Client, which quotes whole URLs.
+func Error(err error) error {
+	wrapper, ok := err.(*url.Error) //nolint:errorlint // Only the outermost error can be replaced.
+	if !ok {
+		return err
+	}
+	clean := url.Error{Op: wrapper.Op, Err: Error(wrapper.Err)}
+	if u, err := url.Parse(wrapper.URL); err == nil {
+		clean.URL = URL(u)
+	}
+	if clean.Err != nil && strings.HasPrefix(clean.Err.Error(), errBadLocation.Error()) {
+		clean.Err = errBadLocation
+	}
+	return &clean
+}

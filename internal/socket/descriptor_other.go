@@ -1,0 +1,19 @@
+//go:build !unix || aix
+
+package socket
+
+import (
+	"errors"
+	"net"
+	"syscall"
+)
+
+// descriptor is never made here: these systems park a reader instead.
+type descriptor struct {
+	raw  syscall.RawConn
+	bare bool
+}
+
+func descriptorOf(net.Conn) *descriptor { return nil }
+
+func (*descriptor) poll(net.Conn, []byte) (int, error) { return 0, errors.ErrUnsupported }

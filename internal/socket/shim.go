@@ -1,0 +1,82 @@
+package socket
+
+import (
+	"net"
+	"os"
+	"runtime"
+
+	"github.com/steady/steady/internal/buffer"
+)
+
+const parkedReadSize = 4 << 10
+
+// shim lies on the dialer's connection. While polling, it answers a Read that
+// would wait with os.ErrDeadlineExceeded, the one error that tls.Conn survives.
+type shim struct {
+	net.Conn
+	polling bool
+	fd      *descriptor // nil where there is none
+	parked  *parkedRead // stands in for the descriptor
+}
+
+// parkedRead is a Read that waits on a goroutine of its own, so that its
+// outcome can be looked at without waiting.
+type parkedRead struct {
+	started, done chan struct{}
+	buf           *buffer.Buffer
+	data          []byte
+	err           error
+}
+
+func (s *shim) Read(p []byte) (int, error) {
+	if s.polling {
+		if s.fd != nil {
+			return s.fd.poll(s.Conn, p)
+		}
+		if s.park(); !s.parked.finished() {
+			return 0, os.ErrDeadlineExceeded
+		}
+	}
+	read := s.parked
+	if read == nil {
+		return s.Conn.Read(p)
+	}
+	<-read.done
+	n := copy(p, read.data)
+	if read.data = read.data[n:]; len(read.data) > 0 {
+		return n, nil
+	}
+	read.buf.Free()
+	s.parked = nil
+	return n, read.err
+}
+
+func (s *shim) park() {
+	if s.parked != nil {
+		return
+	}
+	read := &parkedRead{started: make(chan struct{}), done: make(chan struct{}), buf: buffer.Get(parkedReadSize)}
+	s.parked = read
+	go func() {
+		defer close(read.done)
+		close(read.started)
+		n, err := s.Conn.Read(read.buf.B)
+		read.data, read.err = read.buf.B[:n], err
+	}()
+}
+
+// finished gives the goroutine its turn first, so that it reports bytes that
+// had arrived before it was parked.
+func (r *parkedRead) finished() bool {
+	const turns = 4
+	<-r.started
+	for range turns {
+		select {
+		case <-r.done:
+			return true
+		default:
+			runtime.Gosched()
+		}
+	}
+	return false
+}

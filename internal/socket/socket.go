@@ -1,0 +1,146 @@
+// Package socket adds to a net.Conn, with or without TLS, what a pool needs: a
+// read that does not wait, and the check that nothing has arrived unasked.
+package socket
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+)
+
+// ErrDirty means that the peer closed, or sent something, before it was asked.
+var ErrDirty = errors.New("http: server closed idle connection")
+
+// closeGrace bounds the wait for TLS's closing alert to be written.
+const closeGrace = 250 * time.Millisecond
+
+// Conn allows one reader and one writer at a time, and Close at any time.
+type Conn struct {
+	net.Conn                      // the top layer
+	TLS      *tls.ConnectionState // of the top layer, once its handshake is done
+
+	bottom  shim
+	records []*recordTracker // one under each TLS layer of ours
+	scratch [1]byte
+	closing sync.Once
+
+	ask     question
+	askStep func(fd uintptr) bool // c.step, bound once
+}
+
+// question is the state of one [Conn.Ask].
+type question struct {
+	request []byte
+	asked   bool
+	n       int
+	err     error
+}
+
+// New takes over a connection from a dialer.
+func New(dialed net.Conn) *Conn {
+	c := &Conn{bottom: shim{Conn: dialed, fd: descriptorOf(dialed)}}
+	c.Conn, c.askStep = &c.bottom, c.step
+	return c
+}
+
+// AddTLS puts a TLS client on top. The caller shakes hands, and sets c.TLS.
+func (c *Conn) AddTLS(config *tls.Config) *tls.Conn {
+	records := &recordTracker{Conn: c.Conn}
+	c.records = append(c.records, records)
+	client := tls.Client(records, config)
+	c.Conn = client
+	return client
+}
+
+// Public returns the connection as its dialer or crypto/tls made it: the one to
+// show to hooks, and the one that can send a file without a copy. Do not read from it.
+func (c *Conn) Public() net.Conn {
+	if len(c.records) == 0 {
+		return c.bottom.Conn
+	}
+	return c.Conn
+}
+
+// Poll reads what has arrived. It returns 0 and nil rather than wait.
+func (c *Conn) Poll(p []byte) (int, error) {
+	c.bottom.polling = true
+	n, err := c.Read(p)
+	c.bottom.polling = false
+	if err == os.ErrDeadlineExceeded { //nolint:errorlint // The shim's own is bare; a real deadline's is wrapped.
+		err = nil
+	}
+	return n, err
+}
+
+// Rest prepares a connection that is about to stand idle for [Conn.Clean].
+func (c *Conn) Rest() {
+	if c.bottom.fd == nil {
+		c.bottom.park()
+	}
+}
+
+// Clean reports whether the connection is open with nothing to read. It reads
+// through TLS, so session tickets do not count, while half a record does.
+func (c *Conn) Clean() bool {
+	if n, err := c.Poll(c.scratch[:]); n > 0 || err != nil {
+		return false
+	}
+	for _, layer := range c.records {
+		if layer.midRecord() {
+			return false
+		}
+	}
+	return true
+}
+
+// Ask writes request if the connection is [Conn.Clean], and otherwise returns
+// ErrDirty. It may then wait for the answer to begin: the check has just found
+// the socket empty, which saves the Read that would find it so again.
+func (c *Conn) Ask(request []byte) (int, error) {
+	c.ask = question{request: request, err: ErrDirty}
+	if fd := c.bottom.fd; fd != nil && fd.bare {
+		_ = fd.raw.Read(c.askStep) // If the wait fails, the next Read says why.
+	} else {
+		c.step(0)
+	}
+	c.ask.request = nil
+	return c.ask.n, c.ask.err
+}
+
+// step runs once to write, and again when the socket has become readable. The
+// write must happen in here, or the poller could miss the answer's arrival.
+func (c *Conn) step(uintptr) (done bool) {
+	if c.ask.asked || !c.Clean() {
+		return true
+	}
+	c.ask.asked = true
+	c.ask.n, c.ask.err = c.Write(c.ask.request)
+	return c.ask.err != nil
+}
+
+// CloseWrite shuts the sending side, where the connection can.
+func (c *Conn) CloseWrite() error {
+	if half, ok := c.Public().(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
+
+// Close wakes any Read or Write, and returns once the socket is closed.
+func (c *Conn) Close() (err error) {
+	c.closing.Do(func() {
+		if _, secure := c.Public().(*tls.Conn); secure {
+			var under io.Closer = c.bottom.Conn
+			if dialed, ok := under.(*tls.Conn); ok {
+				under = dialed.NetConn()
+			}
+			defer time.AfterFunc(closeGrace, func() { _ = under.Close() }).Stop()
+		}
+		err = c.Conn.Close()
+	})
+	return err
+}

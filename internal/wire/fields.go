@@ -1,0 +1,118 @@
+package wire
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// cutLine splits off the first line, which may end in a bare LF (RFC 9112, section 2.2).
+func cutLine(s string) (line, rest string) {
+	end := strings.IndexByte(s, '\n')
+	if end < 0 {
+		return s, ""
+	}
+	line, rest = s[:end], s[end+1:]
+	if end > 0 && line[end-1] == '\r' {
+		line = line[:end-1]
+	}
+	return line, rest
+}
+
+func isBlank(c byte) bool { return c == ' ' || c == '\t' }
+
+func trimLeftBlanks(s string) string {
+	for s != "" && isBlank(s[0]) {
+		s = s[1:]
+	}
+	return s
+}
+
+func trimBlanks(s string) string {
+	for s != "" && isBlank(s[len(s)-1]) {
+		s = s[:len(s)-1]
+	}
+	return trimLeftBlanks(s)
+}
+
+// parseFields reads fields up to the first empty line, and returns what follows it.
+func parseFields(s string) (fields http.Header, rest string, err error) {
+	const mostPresized = 1000
+	count := min(max(strings.Count(s, "\n")-1, 0), mostPresized)
+	fields = make(http.Header, count)
+	spare := make([]string, count) // One array serves the first value of every name.
+	for {
+		var line string
+		if line, s = cutLine(s); line == "" {
+			return fields, s, nil
+		}
+		name, value, err := parseField(line)
+		if err != nil {
+			return nil, "", err
+		}
+		if s != "" && isBlank(s[0]) {
+			value, s = unfold(value, s)
+		}
+		if !httpguts.ValidHeaderFieldValue(value) {
+			return nil, "", malformedField(name)
+		}
+		if values := fields[name]; values != nil || len(spare) == 0 {
+			fields[name] = append(values, value)
+		} else {
+			spare[0] = value
+			fields[name], spare = spare[:1:1], spare[1:]
+		}
+	}
+}
+
+// parseField splits a line and gives its name the canonical case. As in
+// net/http, a name may hold spaces, and then keeps its spelling.
+func parseField(line string) (name, value string, err error) {
+	if isBlank(line[0]) {
+		return "", "", fmt.Errorf("malformed MIME header initial line: %q", nameOf(trimLeftBlanks(line)))
+	}
+	canonical, wordStart := true, true
+	for i := range len(line) {
+		c := line[i]
+		switch {
+		case c == ':' && i > 0:
+			if name = line[:i]; !canonical {
+				name = http.CanonicalHeaderKey(name)
+			}
+			return name, trimBlanks(line[i+1:]), nil
+		case 'a' <= c && c <= 'z':
+			canonical = canonical && !wordStart
+		case 'A' <= c && c <= 'Z':
+			canonical = canonical && wordStart
+		case c != ' ' && !httpguts.IsTokenRune(rune(c)):
+			return "", "", malformedField(line)
+		}
+		wordStart = c == '-'
+	}
+	return "", "", fmt.Errorf("malformed MIME header: missing colon: %q", nameOf(line))
+}
+
+// unfold joins continuation lines to value with spaces (RFC 9112, section 5.2).
+func unfold(value, s string) (joined, rest string) {
+	parts := []string{value}
+	for s != "" && isBlank(s[0]) {
+		var line string
+		line, s = cutLine(s)
+		parts = append(parts, trimBlanks(line))
+	}
+	return trimLeftBlanks(strings.Join(parts, " ")), s
+}
+
+func malformedField(line string) error {
+	return fmt.Errorf("malformed MIME header line: %q", nameOf(line))
+}
+
+// nameOf is the part of a field's line that holds no secret.
+func nameOf(line string) string {
+	if end := strings.IndexAny(line, ": ="); end >= 0 {
+		line = line[:end]
+	}
+	return excerpt(line)
+}

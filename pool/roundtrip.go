@@ -1,0 +1,138 @@
+package pool
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"runtime"
+
+	"github.com/steady/steady/internal/abort"
+	"github.com/steady/steady/internal/dial"
+	"github.com/steady/steady/internal/exchange"
+	"github.com/steady/steady/internal/layer"
+	"github.com/steady/steady/internal/origin"
+	"github.com/steady/steady/internal/replay"
+	"github.com/steady/steady/internal/wire"
+)
+
+// RoundTrip implements [http.RoundTripper]. It waits for a connection if the
+// origin has MaxConnections in use, and fails with a [*WaitError] if none comes.
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	t.setup.Do(t.init)
+	if req.URL == nil {
+		return layer.Refuse(req, layer.ErrNilURL)
+	}
+	// A browser has no sockets, only the Fetch API that net/http uses.
+	if runtime.GOOS == "js" {
+		return t.base.RoundTrip(req)
+	}
+	if req.URL.Scheme != "http" && req.URL.Scheme != "https" {
+		return cmp.Or(t.original, t.base).RoundTrip(req)
+	}
+	need, err := t.admit(req)
+	if err != nil {
+		return layer.Refuse(req, err)
+	}
+	r := exchange.NewRequest(req)
+	r.OneShot = need.oneShot
+	if r.Proxied = dial.ProxyReads(need.proxy, need.secure()); r.Proxied {
+		r.ProxyAuth = dial.ProxyAuth(need.proxy)
+	}
+	resp, err := t.send(&r, &need)
+	r.Finish(err == nil)
+	return resp, err
+}
+
+// demand is what a request needs of a connection.
+type demand struct {
+	req     *http.Request
+	origin  origin.Origin
+	proxy   *url.URL
+	route   route
+	oneShot bool
+	fresh   bool // only a new connection will do
+}
+
+// route tells apart the connections to one origin that cannot stand in for each other.
+type route struct {
+	proxy          origin.Origin
+	user, password string // the proxy's
+	http1Only      bool
+}
+
+func (d *demand) secure() bool { return d.origin.Scheme == "https" }
+
+func (d *demand) target() dial.Target {
+	return dial.Target{Address: origin.Address(d.req.URL), Secure: d.secure(), Proxy: d.proxy, HTTP1Only: d.route.http1Only}
+}
+
+// admit refuses what cannot be sent, before it takes a slot.
+func (t *Transport) admit(req *http.Request) (need demand, err error) {
+	if err := t.checkSettings(); err != nil {
+		return need, err
+	}
+	if err := wire.Validate(req); err != nil {
+		return need, err
+	}
+	if err := abort.Cause(req); err != nil {
+		return need, err
+	}
+	need = demand{req: req, origin: origin.Of(req.URL), oneShot: req.Close || t.keepsNothing()}
+	need.route.http1Only = (need.secure() || dial.PriorKnowledge(t.base)) && exchange.WantsUpgrade(req.Header)
+	if t.base.Proxy != nil {
+		need.proxy, err = t.base.Proxy(req)
+	}
+	if err != nil || need.proxy == nil {
+		return need, err
+	}
+	need.route.proxy, need.route.user = origin.Of(need.proxy), need.proxy.User.Username()
+	need.route.password, _ = need.proxy.User.Password()
+	return need, dial.CheckProxy(need.proxy)
+}
+
+// send tries connections until one answers, or a resend is not allowed.
+func (t *Transport) send(r *exchange.Request, need *demand) (*http.Response, error) {
+	if r.Trace != nil && r.Trace.GetConn != nil {
+		r.Trace.GetConn(need.target().FirstHop())
+	}
+	held, err := t.acquire(need, nil)
+	for resends := (resends{}); err == nil; {
+		resp, failure := held.conn.roundTrip(r, held.use)
+		if failure.Err == nil {
+			return resp, nil
+		}
+		held.ending.Reason = failure.Reason
+		if !resends.allow(failure.Stage, held.use, r.Request) || r.Rewind() != nil {
+			_ = held.conn.Release(held.ending)
+			return nil, cmp.Or(abort.Cause(r.Request), failure.Err)
+		}
+		need.fresh = failure.Stage == exchange.Unsent || failure.Stage == exchange.Unanswered
+		held, err = t.acquire(need, &held)
+	}
+	return nil, err
+}
+
+// resends counts the reasons for which one request went to another connection.
+type resends struct {
+	futile        int
+	refused, died bool
+}
+
+func (r *resends) allow(stage exchange.Stage, use exchange.Use, req *http.Request) (allowed bool) {
+	const mostFutile = 8
+	switch stage {
+	case exchange.TurnedAway:
+		// A connection that others used has done some good before it was spent. Only
+		// a server that turns away even first requests could keep us here for ever.
+		if !use.Reused {
+			r.futile++
+		}
+		allowed = r.futile <= mostFutile
+	case exchange.Refused:
+		allowed, r.refused = !r.refused, true
+	case exchange.Unsent, exchange.Unanswered:
+		allowed, r.died = !r.died && use.Kept() && (stage == exchange.Unsent || replay.Safe(req)), true
+	case exchange.Final:
+	}
+	return allowed
+}

@@ -1,0 +1,86 @@
+package redirect
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/steady/steady/internal/layer"
+	"github.com/steady/steady/internal/replay"
+)
+
+// approval is the note that CheckRedirect leaves for the layers below.
+type approval struct {
+	hop *http.Request // the client's own, before any middleware
+	jar http.CookieJar
+}
+
+func approvalOf(hop *http.Request) (approval, bool) {
+	for a := range layer.Notes[approval](hop.Response) {
+		return a, true
+	}
+	return approval{}, false
+}
+
+// CheckRedirect returns a function for the CheckRedirect field of a client that
+// uses t. The layer works without it; with it, a refused redirect reaches the
+// caller unchanged, the policy's limit replaces the client's, and a redirect's
+// own body is never waited for.
+//
+// jar is the client's Jar. next is its own CheckRedirect, which runs for each
+// hop that t allows and sees the method that will be sent. Both may be nil.
+func (t *Transport) CheckRedirect(jar http.CookieJar, next func(*http.Request, []*http.Request) error) func(*http.Request, []*http.Request) error {
+	return func(hop *http.Request, via []*http.Request) error {
+		if len(via) == 0 || hop.Response == nil {
+			return ErrUntracked
+		}
+		for s := range layer.Notes[*state](hop.Response) {
+			s.body.wanted.Store(false) // A refusal from here on hands over the body itself.
+		}
+		err := t.approve(hop, via, jar, next)
+		if err == http.ErrUseLastResponse { //nolint:errorlint // http.Client compares it so.
+			replay.CloseBody(hop)
+		}
+		return err
+	}
+}
+
+func (t *Transport) approve(hop *http.Request, via []*http.Request, jar http.CookieJar, next layer.RedirectCheck) error {
+	before := startChain(t.policyFor(hop), via[0])
+	for _, earlier := range via[1:] {
+		before = before.extend(earlier)
+	}
+	if err := stopIfRefused(before, hop); err != nil {
+		return err
+	}
+	needsBody := before.mendMethod(hop)
+	if next != nil {
+		if err := next(hop, via); err != nil {
+			return err
+		}
+		if err := stopIfRefused(before, hop); err != nil { // next may have changed the URL.
+			return err
+		}
+	}
+	if before.extend(hop).left {
+		stripAddress(hop)
+		removeHeaders(hop.Header, "Cookie") // The Jar adds its own after this.
+		layer.Leave(hop.Response, before.last, approval{hop, jar})
+	}
+	_ = hop.Response.Body.Close()
+	if needsBody && !replay.HasBody(hop) && hop.GetBody != nil {
+		return fetchBody(hop)
+	}
+	return nil
+}
+
+func stopIfRefused(before chain, hop *http.Request) error {
+	reason := before.judge(hop.Response.StatusCode, hop.URL)
+	if reason == nil {
+		reason = judgeAll(hop.Response, hop.URL)
+	}
+	if reason == nil || errors.Is(reason, ErrTooMany) {
+		return reason
+	}
+	layer.Leave(hop.Response, before.last, refused{reason})
+	return http.ErrUseLastResponse
+}

@@ -1,0 +1,118 @@
+// Package retry sends a request again when that is safe and may help.
+//
+// It retries network failures and the statuses 429, 500, 502, 503 and 504, with
+// doubling, jittered pauses that honour Retry-After and never outlast a deadline.
+// When it gives up, the caller gets the last response, readable, or the last error.
+//
+// A request that the server may have acted on is repeated only if its method is
+// idempotent, it has an Idempotency-Key header, or its context is [Idempotent].
+// Any request is repeated if it provably never left, or was refused with 429 or
+// REFUSED_STREAM. A body is replayed through GetBody, and never buffered.
+//
+// Retries never multiply: where loops are stacked, the outermost makes them all.
+package retry
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/steady/steady/internal/abort"
+	"github.com/steady/steady/internal/attempt"
+	"github.com/steady/steady/internal/fault"
+	"github.com/steady/steady/internal/replay"
+)
+
+const defaultMaxDelay = 5 * time.Second
+
+// Policy says what is retried, how often and how soon. [New] and [NewClient]
+// fill in the defaults; the zero value never retries.
+type Policy struct {
+	// MaxRetries counts the attempts after the first. The default is 2.
+	MaxRetries int
+	// BaseDelay is the first pause, which then doubles; the default is 500 ms.
+	// MaxDelay is the longest; the default, and the meaning of 0, is 5 s.
+	BaseDelay, MaxDelay time.Duration
+	// Jitter is the share of a pause that is random, from 0 to 1. The default is 0.5.
+	Jitter float64
+	// ClampRetryAfter pauses for MaxDelay when the server asks for more, instead of giving up.
+	ClampRetryAfter bool
+	// DisableBudget lifts the limit on the retries that go to one origin. The
+	// budget holds 50; a retry takes one, five answers that need none earn one
+	// back, and it refills slowly by itself.
+	DisableBudget bool
+	// ShouldRetry widens or narrows what counts as a passing failure. It gets each
+	// attempt's response or error, with the default's verdict, and must not read
+	// the body. It cannot make an unsafe repeat happen: see [Idempotent].
+	ShouldRetry func(req *http.Request, resp *http.Response, err error, verdict bool) bool
+	// Logger gets a warning for each retry, with the origin but no path or query. Nil is silent.
+	Logger *slog.Logger
+}
+
+func defaultPolicy() Policy {
+	return Policy{MaxRetries: 2, BaseDelay: 500 * time.Millisecond, MaxDelay: defaultMaxDelay, Jitter: 0.5}
+}
+
+// Idempotent returns a context in which the caller vouches that repeating a request is safe.
+func Idempotent(ctx context.Context) context.Context { return replay.Vouch(ctx) }
+
+// Disable returns a context in which requests get one attempt, and broken bodies
+// are not resumed. The pool's one resend after a dead kept connection stays on.
+func Disable(ctx context.Context) context.Context { return attempt.StandDown(ctx) }
+
+func (p *Policy) schedule() attempt.Schedule {
+	s := attempt.Schedule{
+		MaxRetries: p.MaxRetries, BaseDelay: p.BaseDelay, MaxDelay: p.MaxDelay,
+		Jitter: p.Jitter, ClampRetryAfter: p.ClampRetryAfter,
+	}
+	if s.MaxDelay == 0 {
+		s.MaxDelay = defaultMaxDelay
+	}
+	return s
+}
+
+func (p *Policy) check() error {
+	s := p.schedule()
+	if err := s.Check(); err != nil {
+		return fmt.Errorf("retry: %w", err)
+	}
+	return nil
+}
+
+// passing reports whether an attempt failed in a way that may not last.
+func (p *Policy) passing(req *http.Request, resp *http.Response, err error) bool {
+	var verdict bool
+	if err != nil {
+		if abort.Cause(req) != nil {
+			return false
+		}
+		verdict = fault.Network(err)
+	} else {
+		switch resp.StatusCode {
+		case http.StatusTooManyRequests, http.StatusInternalServerError, http.StatusBadGateway,
+			http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+			verdict = true
+		}
+	}
+	if p.ShouldRetry != nil {
+		return p.ShouldRetry(req, resp, err, verdict)
+	}
+	return verdict
+}
+
+// repeatable reports whether req may be sent again after this failure. Once it
+// has been redirected, a refusal speaks only of the last hop.
+func repeatable(req *http.Request, resp *http.Response, err error, redirected bool) bool {
+	refused := fault.Unsent(err) || err == nil && resp.StatusCode == http.StatusTooManyRequests
+	return replay.Possible(req) && (refused && !redirected || replay.Safe(req))
+}
+
+// sdkRetries reports whether req comes from an SDK that says it has a retry loop
+// of its own, which is then the outermost.
+func sdkRetries(req *http.Request) bool {
+	aws := req.Header.Get("Amz-Sdk-Request") // "attempt=1; max=3"
+	return aws != "" && !strings.Contains(aws+";", "max=1;")
+}

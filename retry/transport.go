@@ -1,0 +1,70 @@
+package retry
+
+import (
+	"io"
+	"net/http"
+
+	"github.com/steady/steady/internal/attempt"
+	"github.com/steady/steady/internal/layer"
+)
+
+// Transport retries the requests that it passes to Next. It also heals a GET's
+// body that breaks part-way, with a Range request, where the rest provably
+// belongs to the same version; that spends the same MaxRetries.
+// It is safe for concurrent use. Set its fields before the first request.
+type Transport struct {
+	Next http.RoundTripper // nil means http.DefaultTransport
+	Policy
+
+	ledger ledger
+}
+
+// New returns a transport with the default [Policy].
+func New(next http.RoundTripper) *Transport { return &Transport{Next: next, Policy: defaultPolicy()} }
+
+// RoundTrip implements [http.RoundTripper].
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if err := t.check(); err != nil {
+		return layer.Refuse(req, err)
+	}
+	if req.URL == nil {
+		return layer.Refuse(req, layer.ErrNilURL)
+	}
+	if attempt.StoodDown(req.Context()) {
+		return layer.Send(t.Next, req)
+	}
+	s := sender{policy: &t.Policy, ledger: &t.ledger, req: req}
+	last := t.try(&s, req.Body)
+	var retries int
+	if last.Again && !sdkRetries(req) {
+		last, retries = s.retry(last, func(body io.ReadCloser) attempt.Outcome { return t.try(&s, body) })
+	}
+	if last.Err == nil && retries < t.MaxRetries {
+		t.offerHealing(req, last.Response, retries)
+	}
+	return last.Response, last.Err
+}
+
+func (t *Transport) try(s *sender, body io.ReadCloser) attempt.Outcome {
+	out := s.req
+	if !layer.IsTerminal(t.Next) {
+		out = out.WithContext(attempt.StandDown(out.Context()))
+	}
+	if s.replaysBody() {
+		if out == s.req {
+			out = new(*s.req)
+		}
+		out.Body = s.lend(body)
+	}
+	resp, err := layer.Send(t.Next, out)
+	if err == nil {
+		layer.Restore(resp, s.req, out)
+	}
+	return attempt.Outcome{Response: resp, Err: err, Again: s.judge(resp, err, false)}
+}
+
+// CloseIdleConnections passes the call on to Next.
+func (t *Transport) CloseIdleConnections() { layer.CloseIdle(t.Next) }
+
+// Stats returns the counts since the transport was made.
+func (t *Transport) Stats() Stats { return t.ledger.stats() }
