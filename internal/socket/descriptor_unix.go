@@ -62,11 +62,12 @@ func (d *descriptor) poll(conn net.Conn, p []byte) (int, error) {
 }
 
 func (d *descriptor) receive(fd uintptr) {
-	flags := syscall.MSG_DONTWAIT
-	if !d.bare {
-		flags |= syscall.MSG_PEEK
-	}
 	for d.err = syscall.EINTR; d.err == syscall.EINTR; { //nolint:errorlint // A bare errno.
-		d.n, _, d.err = syscall.Recvfrom(int(fd), d.p, flags)
+		if d.bare {
+			// Unlike Recvfrom, Read tells the race detector that the peer's write came first.
+			d.n, d.err = syscall.Read(int(fd), d.p)
+		} else {
+			d.n, _, d.err = syscall.Recvfrom(int(fd), d.p, syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
+		}
 	}
 }

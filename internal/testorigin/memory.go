@@ -16,12 +16,21 @@ func InMemory(tb testing.TB, handler http.HandlerFunc) *http.Transport {
 	tb.Helper()
 	listener := &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
 	server := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}
+	server.Protocols = new(http.Protocols)
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
 	go server.Serve(listener) //nolint:errcheck // It ends with Close.
 	tb.Cleanup(func() {
 		_ = listener.Close()
 		_ = server.Close()
 	})
 	return &http.Transport{DialContext: listener.dial}
+}
+
+// SpeakHTTP2 makes base use HTTP/2 without TLS.
+func SpeakHTTP2(base *http.Transport) {
+	base.Protocols = new(http.Protocols)
+	base.Protocols.SetUnencryptedHTTP2(true)
 }
 
 type pipeListener struct {

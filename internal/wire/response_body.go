@@ -72,7 +72,7 @@ func (b *BodyReader) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-// readChunks asks for no more than has arrived: the chunk reader would wait to
+// readChunks asks for no more bytes than have arrived, framing included: the chunk reader would wait to
 // fill p from a large chunk, and make a slow body look like a silent one.
 func (b *BodyReader) readChunks(p []byte) (int, error) {
 	_, _ = b.lines.Peek(1) // The chunk reader meets any error again.

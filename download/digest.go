@@ -1,0 +1,123 @@
+package download
+
+import (
+	"hash"
+	"hash/crc32"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/steady/steady/internal/buffer"
+)
+
+// recordEvery bounds what a killed process loses.
+const recordEvery = 250 * time.Millisecond
+
+var castagnoli = sync.OnceValue(func() *crc32.Table { return crc32.MakeTable(crc32.Castagnoli) })
+
+// digest follows the unbroken start of a partial file on a goroutine of its own,
+// reading it back from the page cache. So hashing overlaps the transfer, and is
+// the same for one connection, for several, and for bytes kept from before.
+type digest struct {
+	part *partial
+
+	// These belong to the goroutine while it runs.
+	sha    hash.Hash // nil if no SHA-256 is expected
+	crc    uint32    // only with a record
+	length int64
+	err    error
+
+	mu                sync.Mutex    // guards starting
+	more, quit, ended chan struct{} // nil while no goroutine runs
+}
+
+// wake tells that the file has grown.
+func (d *digest) wake() {
+	if d.sha == nil && d.part.record == nil {
+		return
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.more == nil {
+		d.more, d.quit, d.ended = make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
+		go d.follow()
+	}
+	select {
+	case d.more <- struct{}{}:
+	default:
+	}
+}
+
+func (d *digest) follow() {
+	defer close(d.ended)
+	var tick <-chan time.Time
+	if d.part.record != nil {
+		tick = time.Tick(recordEvery)
+	}
+	behind := make(chan struct{})
+	close(behind)
+	for work := d.more; d.err == nil; {
+		select {
+		case <-d.quit:
+			return
+		case <-tick:
+			d.save()
+		case <-work:
+			end := d.part.length()
+			if d.err, work = d.step(d.part.file, end), d.more; d.length < end {
+				work = behind
+			}
+		}
+	}
+}
+
+// step takes in the next bytes before end.
+func (d *digest) step(file io.ReaderAt, end int64) error {
+	buf := buffer.Get(transferSize)
+	defer buf.Free()
+	data := buf.B[:min(int64(len(buf.B)), end-d.length)]
+	if _, err := file.ReadAt(data, d.length); err != nil {
+		return diskError{err}
+	}
+	if d.sha != nil {
+		d.sha.Write(data)
+	}
+	if d.part.record != nil {
+		d.crc = crc32.Update(d.crc, castagnoli(), data)
+	}
+	d.length += int64(len(data))
+	return nil
+}
+
+// save records the bytes taken in so far. A failure only costs a later call some of them.
+func (d *digest) save() {
+	if version, resumable := d.part.source(); resumable && d.part.record != nil && d.length > 0 {
+		_ = d.part.record.store(version, d.length, d.crc)
+	}
+}
+
+// stop ends the goroutine. No piece may be writing.
+func (d *digest) stop() {
+	if d.more != nil {
+		close(d.quit)
+		<-d.ended
+		d.more = nil
+	}
+}
+
+// finish takes in all of the unbroken start, and records it.
+func (d *digest) finish() error {
+	d.stop()
+	for end := d.part.length(); d.length < end && d.err == nil; {
+		d.err = d.step(d.part.file, end)
+	}
+	d.save()
+	return d.err
+}
+
+func (d *digest) reset() {
+	if d.stop(); d.sha != nil {
+		d.sha.Reset()
+	}
+	d.crc, d.length, d.err = 0, 0, nil
+}

@@ -1,0 +1,90 @@
+package download
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/steady/steady/internal/attempt"
+	"github.com/steady/steady/redirect"
+)
+
+// mostConnections keeps the buffers of one download within 16 MiB.
+const mostConnections = 64
+
+// Options tune one download. The zero value makes one attempt, and verifies only
+// that the body is as long as the server said.
+type Options struct {
+	// Client makes the requests. Nil means a private one, which is closed afterwards.
+	// A retry.Transport in it stands down, so that attempts do not multiply.
+	Client *http.Client
+	// Header is sent with every request. It may not hold Range or If-Range, and
+	// Accept-Encoding is always "identity".
+	Header http.Header
+	// Timeout limits the whole call; 0 means none.
+	Timeout time.Duration
+	// Redirects is judged on top of Client's own policy, so it can only narrow that.
+	// Not set means AnyHost(10).
+	Redirects redirect.Policy
+	// MaxRetries counts the attempts after the first, for each range alone.
+	MaxRetries int
+	// BaseDelay is the first pause, which doubles up to MaxDelay, without jitter.
+	// 0 means 1 s and 30 s. Retry-After is honoured up to MaxDelay.
+	BaseDelay, MaxDelay time.Duration
+	// Size is the file's size in bytes; 0 means not known.
+	Size int64
+	// SHA256 is the file's digest as 64 hex digits, in either case; "" means not known.
+	SHA256 string
+	// StallTimeout fails an attempt that gets no byte for this long.
+	// 0 means 60 s, and a negative value never.
+	StallTimeout time.Duration
+	// Connections is how many ranges are fetched side by side, at most 64; 0 means 1.
+	// One is used where the server has no ranges or no strong validator.
+	Connections int
+	// KeepPartial keeps the start of the file after a failure, so that a later
+	// call, in any process, continues where this one stopped.
+	KeepPartial bool
+	// Progress gets the bytes so far and the total, which is -1 while unknown. Calls
+	// do not overlap, and done only rises unless the download has to start again.
+	Progress func(done, total int64)
+}
+
+// normalize refuses senseless options, and fills in the defaults.
+func (o Options) normalize() (Options, error) {
+	o.BaseDelay, o.MaxDelay = cmp.Or(o.BaseDelay, time.Second), cmp.Or(o.MaxDelay, 30*time.Second)
+	o.StallTimeout, o.Connections = cmp.Or(o.StallTimeout, time.Minute), cmp.Or(o.Connections, 1)
+	o.Redirects = cmp.Or(o.Redirects, redirect.AnyHost(10))
+	given := o.SHA256
+	o.SHA256 = strings.ToLower(strings.TrimSpace(given))
+	digest, err := hex.DecodeString(o.SHA256)
+	switch {
+	case given != "" && (err != nil || len(digest) != sha256.Size):
+		return o, errors.New("SHA256 is not 64 hex digits")
+	case o.Size < 0:
+		return o, fmt.Errorf("a Size of %d is negative; 0 means not known", o.Size)
+	case o.Timeout < 0:
+		return o, fmt.Errorf("a Timeout of %v is negative; 0 means none", o.Timeout)
+	case o.Connections < 0 || o.Connections > mostConnections:
+		return o, fmt.Errorf("%d Connections is not between 0 and %d", o.Connections, mostConnections)
+	}
+	header := http.Header{}
+	for name, values := range o.Header {
+		name = http.CanonicalHeaderKey(name)
+		if name == "Range" || name == "If-Range" {
+			return o, fmt.Errorf("the Header may not hold %s: a download is of the whole file", name)
+		}
+		header[name] = append(header[name], values...)
+	}
+	header.Set("Accept-Encoding", "identity")
+	o.Header = header
+	return o, new(o.schedule()).Check()
+}
+
+func (o Options) schedule() attempt.Schedule {
+	return attempt.Schedule{MaxRetries: o.MaxRetries, BaseDelay: o.BaseDelay, MaxDelay: o.MaxDelay, ClampRetryAfter: true}
+}

@@ -1,0 +1,107 @@
+package download
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"io"
+	"net/url"
+	"os"
+
+	"github.com/steady/steady/internal/splice"
+)
+
+// recordFormat is the version of the format that docs/downloads.md describes.
+// Every later release must go on reading it; testdata holds a sample.
+const recordFormat = 1
+
+// record ties the start of a partial file to a URL and a version. It holds no secret.
+type record struct {
+	Format       int    `json:"format"`
+	URL          string `json:"url_sha256"`
+	ETag         string `json:"etag"`
+	LastModified string `json:"last_modified"`
+	Strong       bool   `json:"strong"`
+	Encoding     string `json:"encoding"`
+	Total        int64  `json:"total"`
+	SHA256       string `json:"sha256"`
+	Bytes        int64  `json:"bytes"`
+	CRC32C       uint32 `json:"crc32c"`
+}
+
+func (r record) version() splice.Version {
+	return splice.Version{ETag: r.ETag, LastModified: r.LastModified, Strong: r.Strong, Encoding: r.Encoding, Total: r.Total}
+}
+
+// urlDigest leaves out the password, which a digest would not hide from guessing.
+func urlDigest(u *url.URL) string {
+	bare := *u
+	if bare.Fragment, bare.RawFragment = "", ""; u.User != nil {
+		bare.User = url.User(u.User.Username())
+	}
+	sum := sha256.Sum256([]byte(bare.String()))
+	return hex.EncodeToString(sum[:])
+}
+
+// recordFile is "<dest>.part.json" for one download.
+type recordFile struct {
+	path, url, sha256 string
+
+	file  *os.File // open from the first store on
+	saved record
+}
+
+// load returns the stored record if this download may build on it.
+func (f *recordFile) load() (r record, ok bool) {
+	const longest = 1 << 20
+	if info, _ := existing(f.path); info == nil {
+		return r, false
+	}
+	file, err := os.Open(f.path)
+	if err != nil {
+		return r, false
+	}
+	defer file.Close()
+	if json.NewDecoder(io.LimitReader(file, longest)).Decode(&r) != nil {
+		return r, false
+	}
+	proven := r.Strong || r.SHA256 != "" && r.SHA256 == f.sha256
+	return r, r.Format == recordFormat && r.URL == f.url && proven && r.Bytes > 0 && (r.Total == -1 || r.Bytes <= r.Total)
+}
+
+// store overwrites the record in one write, which a kill cannot tear. load
+// ignores the tail of a longer one, and the CRC exposes any other damage.
+func (f *recordFile) store(v splice.Version, length int64, crc uint32) error {
+	r := record{
+		Format: recordFormat, URL: f.url, SHA256: f.sha256, Bytes: length, CRC32C: crc,
+		ETag: v.ETag, LastModified: v.LastModified, Strong: v.Strong, Encoding: v.Encoding, Total: v.Total,
+	}
+	if r == f.saved {
+		return nil
+	}
+	text, err := json.Marshal(r)
+	if err == nil && f.file == nil {
+		f.file, err = os.OpenFile(f.path, os.O_WRONLY|os.O_CREATE, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	n, err := f.file.WriteAt(append(text, '\n'), 0)
+	if err = cmp.Or(err, f.file.Truncate(int64(n))); err == nil {
+		f.saved = r
+	}
+	return err
+}
+
+func (f *recordFile) close() {
+	if f.file != nil {
+		_ = f.file.Close()
+	}
+	f.file, f.saved = nil, record{}
+}
+
+func (f *recordFile) remove() error {
+	f.close()
+	return removeIfThere(f.path)
+}

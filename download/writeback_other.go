@@ -1,0 +1,8 @@
+//go:build !linux
+
+package download
+
+import "os"
+
+// startWriteBack does nothing here: the final flush writes everything.
+func startWriteBack(*os.File, int64, int64) {}

@@ -1,0 +1,167 @@
+package pool_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"testing"
+	"time"
+
+	. "github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/pool"
+)
+
+// stuckAt sets up a request that gets stuck at some stage, and calls reached when it has.
+type stuckAt func(t *testing.T, proto Protocol, p *pool.Transport, reached func()) (url string, body io.Reader)
+
+func handlerStage(body func() io.Reader, handler func(w http.ResponseWriter, r *http.Request)) stuckAt {
+	return func(t *testing.T, proto Protocol, _ *pool.Transport, reached func()) (string, io.Reader) {
+		over := make(chan struct{})
+		server := Start(t, proto, func(w http.ResponseWriter, r *http.Request) {
+			handler(w, r)
+			reached()
+			<-over
+		})
+		t.Cleanup(func() { close(over) })
+		return server.URL, body()
+	}
+}
+
+func noBody() io.Reader { return nil }
+
+var stages = map[string]stuckAt{
+	"waiting": func(t *testing.T, proto Protocol, p *pool.Transport, reached func()) (string, io.Reader) {
+		server := Start(t, proto, Hang, oneStream)
+		p.MaxConnections = 1
+		Open(t)(p.RoundTrip(Get(t.Context(), server.URL)))
+		go func() {
+			Eventually(t, "it waits", func() bool { return p.Stats().Waiting == 1 })
+			reached()
+		}()
+		return server.URL, nil
+	},
+	"dialing": func(_ *testing.T, _ Protocol, p *pool.Transport, reached func()) (string, io.Reader) {
+		p.Base.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			reached()
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}
+		return "http://a", nil
+	},
+	"shaking hands": func(t *testing.T, _ Protocol, _ *pool.Transport, reached func()) (string, io.Reader) {
+		return Script(t, TLS, func(c *Conn) {
+			reached()
+			_, _ = io.Copy(io.Discard, c.Raw)
+		}).URL, nil
+	},
+	"writing": handlerStage(func() io.Reader { return Endless('x') }, func(http.ResponseWriter, *http.Request) {}),
+	"reading its own body": handlerStage(func() io.Reader {
+		r, _ := io.Pipe()
+		return r
+	}, func(http.ResponseWriter, *http.Request) {}),
+	"reading the head": handlerStage(noBody, func(http.ResponseWriter, *http.Request) {}),
+	"reading the body": handlerStage(noBody, func(w http.ResponseWriter, _ *http.Request) { Flush(w, "start") }),
+}
+
+func TestCancellationAtEveryStageReturnsTheCause(t *testing.T) {
+	for name, stage := range stages {
+		t.Run(name, func(t *testing.T) {
+			Each(t, func(t *testing.T, proto Protocol) {
+				cause := errors.New("the caller's own cause")
+				ctx, cancel := context.WithCancelCause(t.Context())
+				p := newPool(t)
+				url, body := stage(t, proto, p, func() { time.AfterFunc(5*time.Millisecond, func() { cancel(cause) }) })
+				WantIs(t, <-start(p, NewRequest(ctx, "POST", url, body)), cause)
+			})
+		})
+	}
+}
+
+func TestRequestCancelIsHonouredAtEveryStage(t *testing.T) {
+	for name, stage := range stages {
+		t.Run(name, func(t *testing.T) {
+			Each(t, func(t *testing.T, proto Protocol) {
+				p, cancel := newPool(t), make(chan struct{})
+				url, body := stage(t, proto, p, sync.OnceFunc(func() { close(cancel) }))
+				req := NewRequest(t.Context(), "POST", url, body)
+				req.Cancel = cancel //nolint:staticcheck // http.Client sets it.
+				WantError(t, <-start(p, req), "request canceled")
+			})
+		})
+	}
+}
+
+func TestClientTimeoutKeepsItsPhrase(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		server := Start(t, proto, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+		_, err := (&http.Client{Transport: newPool(t), Timeout: 30 * time.Millisecond}).Get(server.URL)
+		WantIs(t, err, context.DeadlineExceeded)
+	})
+}
+
+func TestCancelingAnUnreadBodyFreesItsSlot(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		server, p := Start(t, proto, okOrHang, oneStream), newPool(t)
+		p.MaxConnections = 1
+		ctx, cancel := context.WithCancel(t.Context())
+		Open(t)(p.RoundTrip(Get(ctx, server.URL+"/hang")))
+		cancel()
+		getOK(t, p, server.URL)
+	})
+}
+
+func TestCancelRightAfterAFinishedRequestHarmsNoOther(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		server := Start(t, proto, func(w http.ResponseWriter, _ *http.Request) {
+			Flush(w, "o")
+			Flush(w, "k")
+		})
+		p := newPool(t)
+		p.MaxConnections = 1
+		var callers sync.WaitGroup
+		for range 4 {
+			callers.Go(func() {
+				for range 100 {
+					ctx, cancel := context.WithCancel(t.Context())
+					text, err := Text(p.RoundTrip(Post(ctx, server.URL, "x")))
+					if cancel(); text != "ok" || err != nil {
+						t.Errorf("got %q, %v", text, err)
+					}
+				}
+			})
+		}
+		callers.Wait()
+		Equal(t, "accepted", server.Accepted(), 1)
+	})
+}
+
+func TestCloseWakesABlockedReadAndMayBeRepeated(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		resp := Open(t)(newPool(t).RoundTrip(Get(t.Context(), Start(t, proto, Hang).URL)))
+		_, err := io.ReadFull(resp.Body, make([]byte, len("start")))
+		WantIs(t, err, nil)
+		time.AfterFunc(5*time.Millisecond, func() { _ = resp.Body.Close() })
+		_, err = resp.Body.Read(make([]byte, 1))
+		WantError(t, err, "closed")
+		WantIs(t, resp.Body.Close(), nil)
+	})
+}
+
+func TestACanceledBodyThatRunsUntilTheCloseIsNotTakenForWhole(t *testing.T) {
+	server := Script(t, TLS, func(c *Conn) {
+		c.Request()
+		c.Send("HTTP/1.0 200 OK\r\n\r\npart")
+		c.AwaitClose()
+	})
+	p := newPool(t)
+	for range 20 {
+		ctx, cancel := context.WithCancel(t.Context())
+		resp := Open(t)(p.RoundTrip(Get(ctx, server.URL)))
+		go cancel()
+		_, err := Text(resp, nil)
+		WantIs(t, err, context.Canceled)
+	}
+}

@@ -1,0 +1,193 @@
+package pool_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/steady/steady/internal/fault"
+	. "github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/pool"
+)
+
+func burst(t *testing.T, callers, each int, call func(id string) error) {
+	t.Helper()
+	var running sync.WaitGroup
+	for caller := range callers {
+		running.Go(func() {
+			for i := range each {
+				if err := call(fmt.Sprint(caller, "-", i)); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	running.Wait()
+}
+
+func TestAColdBurstEndsOnOneHTTP2Connection(t *testing.T) {
+	server, p := Start(t, HTTP2, Say("ok")), newPool(t)
+	burst(t, 50, 1, func(string) error { return <-start(p, Get(t.Context(), server.URL)) })
+	Eventually(t, "one is left", func() bool { s := p.Stats(); return s.Open == 1 && s.Dialing == 0 })
+}
+
+func TestAColdBurstRespectsASmallStreamLimit(t *testing.T) {
+	server, p := Start(t, HTTP2, Say("ok"), oneStream), newPool(t)
+	p.MaxConnections = 1
+	burst(t, 50, 4, func(string) error { return <-start(p, Post(t.Context(), server.URL, "x")) })
+	Equal(t, "accepted, requests", []int{server.Accepted(), server.Requests()}, []int{1, 200})
+}
+
+func TestGracefulGoAwayCostsNoRequest(t *testing.T) {
+	for _, limit := range []int{1, 6} {
+		var seen sync.Map
+		var count atomic.Int32
+		server := Start(t, HTTP2, func(w http.ResponseWriter, r *http.Request) {
+			id, _ := io.ReadAll(r.Body)
+			if _, twice := seen.LoadOrStore(string(id), true); twice {
+				t.Errorf("%s arrived twice", id)
+			}
+			if count.Add(1)%7 == 0 {
+				w.Header().Set("Connection", "close") // The server sends GOAWAY.
+			}
+		})
+		p := newPool(t)
+		p.MaxConnections = limit
+		burst(t, 24, 20, func(id string) error { return <-start(p, Post(t.Context(), server.URL, id)) })
+		Equal(t, "requests", count.Load(), 480)
+	}
+}
+
+func TestAPOSTAboveAGoAwayIsSentAgainWithItsBody(t *testing.T) {
+	server := Script(t, HTTP2, func(c *Conn) {
+		f := c.HTTP2()
+		if c.Index < 2 {
+			f.Request()
+			_ = f.WriteGoAway(0, []http2.ErrCode{http2.ErrCodeNo, http2.ErrCodeEnhanceYourCalm}[c.Index], nil)
+		}
+		f.Echo()
+	})
+	Want(t, 200, "pay")(newPool(t).RoundTrip(Post(t.Context(), server.URL, "pay")))
+	Equal(t, "accepted", server.Accepted(), 3)
+}
+
+func TestAPOSTThatAGoAwayCoversIsNotSentAgain(t *testing.T) {
+	server := Script(t, HTTP2, func(c *Conn) {
+		f := c.HTTP2()
+		stream, _ := f.Request()
+		_ = f.WriteGoAway(stream, http2.ErrCodeNo, nil)
+	})
+	err := <-start(newPool(t), Post(t.Context(), server.URL, "pay"))
+	WantError(t, err, "GOAWAY")
+	Equal(t, "network, unsent", []bool{fault.Network(err), fault.Unsent(err)}, []bool{true, false})
+	Equal(t, "requests", server.Requests(), 1)
+}
+
+func TestAServerThatTurnsEverythingAwayDoesNotKeepUsForEver(t *testing.T) {
+	server := Script(t, HTTP2, func(c *Conn) {
+		f := c.HTTP2()
+		_ = f.WriteGoAway(0, http2.ErrCodeNo, nil)
+		c.AwaitClose()
+	})
+	err := <-start(newPool(t), Get(t.Context(), server.URL))
+	Equal(t, fmt.Sprint("unsent: ", err), fault.Unsent(err), true)
+	Equal(t, "accepted", server.Accepted(), 9)
+}
+
+func TestARefusedStreamGetsOneResend(t *testing.T) {
+	for refusals, succeeds := range map[int]bool{1: true, 2: false} {
+		server := Script(t, HTTP2, func(c *Conn) {
+			f := c.HTTP2()
+			for range refusals {
+				stream, _ := f.Request()
+				_ = f.WriteRSTStream(stream, http2.ErrCodeRefusedStream)
+			}
+			f.Echo()
+		})
+		err := <-start(newPool(t), Post(t.Context(), server.URL, "pay"))
+		Equal(t, "succeeded, refused", []bool{err == nil, fault.RefusedStream(err)}, []bool{succeeds, !succeeds})
+		Equal(t, "requests", server.Requests(), 2)
+	}
+}
+
+func TestAnIdleConnectionThatGotAGoAwayIsReplaced(t *testing.T) {
+	server := Script(t, HTTP2, func(c *Conn) {
+		f := c.HTTP2()
+		stream, body := f.Request()
+		_ = f.WriteGoAway(stream, http2.ErrCodeNo, nil)
+		f.OK(stream, body)
+		c.AwaitClose()
+	})
+	p := newPool(t)
+	p.MaxConnections = 1
+	for range 3 {
+		Want(t, 200, "once")(p.RoundTrip(NewRequest(t.Context(), "POST", server.URL, &Body{Reader: strings.NewReader("once")})))
+	}
+}
+
+// mutedConn stops forwarding in both directions, without closing.
+type mutedConn struct {
+	net.Conn
+	muted *atomic.Bool
+}
+
+func (c mutedConn) Write(p []byte) (int, error) {
+	if c.muted.Load() {
+		return len(p), nil
+	}
+	return c.Conn.Write(p)
+}
+
+func TestAPingFindsARelayThatStoppedForwarding(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := InMemory(t, Say("ok"))
+		SpeakHTTP2(base)
+		connect, muted := base.DialContext, new(atomic.Bool)
+		base.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := connect(ctx, network, address)
+			muted.Store(false)
+			return mutedConn{conn, muted}, err
+		}
+		p := over(t, base)
+		p.IdleTimeout = 0
+		getOK(t, p, "http://a")
+		time.Sleep(time.Minute)
+		Equal(t, "open while pings are answered", p.Stats().Open, 1)
+		muted.Store(true)
+		time.Sleep(31 * time.Second)
+		Equal(t, "closed", p.Stats().Closed, pool.Closed{Stale: 1})
+		Want(t, 200, "ok")(p.RoundTrip(Post(t.Context(), "http://a", "x")))
+	})
+}
+
+func TestIdleLimitsHoldForHTTP2(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := InMemory(t, Say("ok"))
+		SpeakHTTP2(base)
+		dialer := &Dialer{Next: base.DialContext}
+		base.DialContext = dialer.DialContext
+		p := over(t, base)
+		for i := range 100 {
+			Equal(t, "protocol", getOK(t, p, fmt.Sprintf("http://h%d", i)).ProtoMajor, 2)
+		}
+		Equal(t, "sockets", dialer.Open(), 16)
+		time.Sleep(31 * time.Second)
+		Equal(t, "sockets after the idle timeout", dialer.Open(), 0)
+	})
+}
+
+func TestHTTP2OverTLSKeepsItsSchemeAndState(t *testing.T) {
+	server := Start(t, HTTP2, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.TLS != nil) })
+	resp := Want(t, 200, "true")(newPool(t).RoundTrip(Get(t.Context(), server.URL)))
+	Equal(t, "ALPN", resp.TLS.NegotiatedProtocol, "h2")
+}

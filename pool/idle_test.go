@@ -1,0 +1,338 @@
+package pool_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	. "github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/pool"
+)
+
+func TestAnIdleConnectionIsReusedAndCounted(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		server, p := Start(t, proto, Say("ok")), newPool(t)
+		for range 3 {
+			getOK(t, p, server.URL)
+		}
+		want := pool.Stats{Open: 1, Idle: 1, Dials: 1, Reuses: 2}
+		Equal(t, "stats", p.Stats(), want)
+		Equal(t, "by origin", p.OriginStats(), map[string]pool.Stats{server.URL: want})
+		Equal(t, "accepted", server.Accepted(), 1)
+	})
+}
+
+func TestAConnectionIsReusedOnlyForItsOwnSchemeHostAndPort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := InMemory(t, Say("ok"))
+		base.DialTLSContext = base.DialContext
+		p := over(t, base)
+		for _, u := range []string{"http://a", "http://A:80/x", "http://a:080", "http://b", "http://a:81", "https://a:80", "http://bücher", "http://xn--bcher-kva"} {
+			getOK(t, p, u)
+		}
+		Equal(t, "dials", p.Stats().Dials, 5)
+	})
+}
+
+func TestAConnectionIsReusedOnlyThroughTheSameProxyWithTheSameCredentials(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := InMemory(t, Say("ok"))
+		base.Proxy = func(r *http.Request) (*url.URL, error) {
+			if via := r.Header.Get("Via"); via != "" {
+				return url.Parse(via)
+			}
+			return nil, nil
+		}
+		p := over(t, base)
+		p.MaxConnections = 1
+		for _, via := range []string{"", "http://p", "http://p", "http://u:1@p", "http://u:1@p", "http://u:2@p", "http://u:2@q"} {
+			Want(t, 200, "ok")(p.RoundTrip(Get(t.Context(), "http://a", "Via", via)))
+		}
+		Equal(t, "stats", p.Stats(), pool.Stats{Open: 1, Idle: 1, Dials: 5, Reuses: 2, Closed: pool.Closed{Evicted: 4}})
+	})
+}
+
+func TestSixteenIdleInAllAndTheLongestIdleIsEvicted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := over(t, InMemory(t, Say("ok")))
+		for i := range 16 {
+			getOK(t, p, fmt.Sprintf("http://h%d", i))
+		}
+		getOK(t, p, "http://h0")
+		getOK(t, p, "http://h16")
+		kept := p.OriginStats()
+		Equal(t, "idle in all, at h0, at h1", []int{p.Stats().Idle, kept["http://h0:80"].Idle, kept["http://h1:80"].Idle}, []int{16, 1, 0})
+	})
+}
+
+func TestMaxIdleFollowsMaxConnectionsAndCanBeLifted(t *testing.T) {
+	for _, c := range []struct{ maxIdle, maxConnections, want int }{{0, 20, 20}, {3, 20, 3}, {-1, 1, 30}} {
+		synctest.Test(t, func(t *testing.T) {
+			p := over(t, InMemory(t, Say("ok")))
+			p.MaxIdle, p.MaxConnections = c.maxIdle, c.maxConnections
+			for i := range 30 {
+				getOK(t, p, fmt.Sprintf("http://h%d", i))
+			}
+			Equal(t, "idle", p.Stats().Idle, c.want)
+		})
+	}
+}
+
+func TestIdleConnectionsExpireAfterThirtySecondsWithNoFurtherRequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := InMemory(t, Say("ok"))
+		dialer := &Dialer{Next: base.DialContext}
+		base.DialContext = dialer.DialContext
+		p := over(t, base)
+		getOK(t, p, "http://a")
+		time.Sleep(10 * time.Second)
+		getOK(t, p, "http://b")
+		for _, step := range []struct {
+			sleep time.Duration
+			open  int
+		}{{20*time.Second - 1, 2}, {1, 1}, {10 * time.Second, 0}} {
+			time.Sleep(step.sleep)
+			synctest.Wait()
+			Equal(t, "sockets", dialer.Open(), step.open)
+		}
+		Equal(t, "closed", p.Stats().Closed, pool.Closed{Expired: 2})
+	})
+}
+
+func TestLifetimeEndsReuseHoweverBusyTheConnectionIs(t *testing.T) {
+	for _, http2 := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			base := InMemory(t, okOrHang)
+			if http2 {
+				SpeakHTTP2(base)
+			}
+			p := over(t, base)
+			p.Lifetime = 10 * time.Second
+			if http2 {
+				Open(t)(p.RoundTrip(Get(t.Context(), "http://a/hang")))
+			}
+			for range 25 {
+				getOK(t, p, "http://a")
+				time.Sleep(time.Second)
+			}
+			Equal(t, "dials", p.Stats().Dials, 3)
+		})
+	}
+}
+
+func TestAConnectionPastItsLifetimeIsNotHandedToAWaiter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := over(t, InMemory(t, func(w http.ResponseWriter, r *http.Request) {
+			time.Sleep(time.Second)
+			Say("ok")(w, r)
+		}))
+		p.MaxConnections, p.Lifetime = 1, time.Second
+		other := start(p, Get(t.Context(), "http://a"))
+		getOK(t, p, "http://a")
+		WantIs(t, <-other, nil)
+		Equal(t, "reuses", p.Stats().Reuses, 0)
+	})
+}
+
+func TestTheServersKeepAliveTimeoutShortensTheIdleLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := over(t, InMemory(t, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Keep-Alive", "timeout=2")
+			Say("ok")(w, r)
+		}))
+		for _, pause := range []time.Duration{0, 900 * time.Millisecond, 1500 * time.Millisecond} {
+			time.Sleep(pause)
+			getOK(t, p, "http://a")
+		}
+		Equal(t, "dials", p.Stats().Dials, 2)
+	})
+}
+
+func TestCloseIdleConnectionsClosesIdleOnesAndSparesBusyOnes(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		finish := make(chan struct{})
+		slow := Start(t, proto, func(w http.ResponseWriter, _ *http.Request) {
+			Flush(w, "o")
+			<-finish
+			Flush(w, "k")
+		})
+		p := newPool(t)
+		busy := Open(t)(p.RoundTrip(Get(t.Context(), slow.URL)))
+		getOK(t, p, Start(t, proto, Say("ok")).URL)
+		p.CloseIdleConnections()
+		Equal(t, "stats", p.Stats(), pool.Stats{Open: 1, Dials: 2, Closed: pool.Closed{Dismissed: 1}})
+		close(finish)
+		Want(t, 200, "ok")(busy, nil)
+		Equal(t, "open once it fell idle", p.Stats().Open, 0)
+		getOK(t, p, slow.URL)
+		Equal(t, "idle after a further request", p.Stats().Idle, 1)
+	})
+}
+
+func TestAOneShotRequestAnnouncesCloseAndKeepsNothing(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		server := Start(t, proto, func(w http.ResponseWriter, r *http.Request) { Say(r.Header.Get("Connection"))(w, r) })
+		for _, byBase := range []bool{false, true} {
+			p, req, want := newPool(t), Get(t.Context(), server.URL), "close"
+			if p.Base.DisableKeepAlives, req.Close = byBase, !byBase; proto == HTTP2 {
+				want = ""
+			}
+			Want(t, 200, want)(p.RoundTrip(req))
+			Eventually(t, "it is closed", func() bool { return p.Stats().Closed == pool.Closed{OneShot: 1} })
+		}
+	})
+}
+
+// spoiledWhileIdle has the server do something to the first connection once it is idle, and then POSTs.
+func spoiledWhileIdle(t *testing.T, proto Protocol, p *pool.Transport, spoil func(*Conn)) {
+	t.Helper()
+	idle, spoiled := make(chan struct{}), make(chan struct{})
+	server := Script(t, proto, func(c *Conn) {
+		if c.Index > 0 {
+			answerAll(c, OK("ok"))
+			return
+		}
+		c.Request()
+		c.Send(OK("ok"))
+		<-idle
+		spoil(c)
+		close(spoiled)
+		c.Request()
+	})
+	getOK(t, p, server.URL)
+	close(idle)
+	<-spoiled
+	if p.Base.DialContext != nil {
+		time.Sleep(20 * time.Millisecond) // A parked reader hears of it only through the runtime's poller.
+	}
+	oneShot := &Body{Reader: strings.NewReader("data")}
+	Want(t, 200, "ok")(p.RoundTrip(NewRequest(t.Context(), "POST", server.URL, oneShot)))
+	Equal(t, "requests, closes", []int{server.Requests(), int(oneShot.Closes.Load())}, []int{2, 1})
+	Equal(t, "closed", p.Stats().Closed, pool.Closed{Stale: 1})
+}
+
+func TestAPOSTAfterTheServerClosedAnIdleConnectionArrivesOnce(t *testing.T) {
+	eachSocket(t, func(t *testing.T, proto Protocol, p *pool.Transport) {
+		spoiledWhileIdle(t, proto, p, func(c *Conn) { _ = c.Close() })
+	})
+}
+
+func TestA408OnAnIdleConnectionIsNobodysResponse(t *testing.T) {
+	eachSocket(t, func(t *testing.T, proto Protocol, p *pool.Transport) {
+		spoiledWhileIdle(t, proto, p, func(c *Conn) { c.Send("HTTP/1.1 408 Timeout\r\nContent-Length: 0\r\n\r\n") })
+	})
+}
+
+func TestHalfATLSRecordOnAnIdleConnectionIsDirt(t *testing.T) {
+	for _, part := range []string{"\x17\x03", "\x17\x03\x03\x00\x40abc"} {
+		spoiledWhileIdle(t, TLS, newPool(t), func(c *Conn) { _, _ = c.Raw.Write([]byte(part)) })
+	}
+}
+
+func TestASmallPOSTIsCheckedToo(t *testing.T) {
+	eachSocket(t, func(t *testing.T, proto Protocol, p *pool.Transport) {
+		server := Script(t, proto, func(c *Conn) {
+			c.Request()
+			// Under TLS, the stray response is a record of its own, which may arrive with the first.
+			c.Send(OK("ok"))
+			c.Send(OK("stray"))
+			c.AwaitClose()
+		})
+		for range 3 {
+			Want(t, 200, "ok")(p.RoundTrip(Post(t.Context(), server.URL, "x")))
+			time.Sleep(20 * time.Millisecond) // The stray bytes are to arrive before the next request.
+		}
+		Equal(t, "requests", server.Requests(), 3)
+	})
+}
+
+// diesOnSecondRequest reads the second request of each of its first n connections, and closes.
+func diesOnSecondRequest(t *testing.T, proto Protocol, n int) *Scripted {
+	t.Helper()
+	return Script(t, proto, func(c *Conn) {
+		if proto == HTTP2 {
+			f := c.HTTP2()
+			for i := 0; ; i++ {
+				stream, _ := f.Request()
+				if stream == 0 || i == 1 && c.Index < n {
+					return
+				}
+				f.OK(stream, "ok")
+			}
+		}
+		for i := 0; c.Request() != nil && (i == 0 || c.Index >= n); i++ {
+			c.Send(OK("ok"))
+		}
+	})
+}
+
+func TestAKeptConnectionThatDiesGetsOneResendIfThatIsSafe(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		for name, build := range map[string]func(context.Context, string) *http.Request{
+			"GET": func(ctx context.Context, u string) *http.Request { return Get(ctx, u) },
+			"PUT": func(ctx context.Context, u string) *http.Request {
+				return NewRequest(ctx, "PUT", u, strings.NewReader(strings.Repeat("x", 40<<10)))
+			},
+			"POST with a key": func(ctx context.Context, u string) *http.Request { return Post(ctx, u, "x", "Idempotency-Key", "1") },
+		} {
+			server, p := diesOnSecondRequest(t, proto, 1), newPool(t)
+			getOK(t, p, server.URL)
+			Want(t, 200, "ok")(p.RoundTrip(build(t.Context(), server.URL)))
+			Equal(t, name, []int{server.Accepted(), server.Requests()}, []int{2, 3})
+		}
+	})
+}
+
+func TestAPOSTThatTheServerReadIsNotResent(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		server, p := diesOnSecondRequest(t, proto, 1), newPool(t)
+		getOK(t, p, server.URL)
+		_, err := p.RoundTrip(Post(t.Context(), server.URL, "pay"))
+		WantError(t, err, "EOF")
+		Equal(t, "requests", server.Requests(), 2)
+	})
+}
+
+func TestTheResendGoesToANewConnectionAndHappensOnce(t *testing.T) {
+	both := make(chan struct{})
+	server := Script(t, Plain, func(c *Conn) {
+		c.Request()
+		switch c.Index {
+		case 0:
+			<-both
+		case 1:
+			close(both)
+		default:
+			return
+		}
+		c.Send(OK("ok"))
+		c.Request()
+	})
+	p := newPool(t)
+	other := start(p, Get(t.Context(), server.URL))
+	getOK(t, p, server.URL)
+	WantIs(t, <-other, nil)
+	_, err := p.RoundTrip(Get(t.Context(), server.URL))
+	WantError(t, err, "EOF")
+	Equal(t, "accepted, requests, idle", []int{server.Accepted(), server.Requests(), p.Stats().Idle}, []int{3, 4, 1})
+}
+
+func TestNoResendOnANewConnectionOrAfterAResponseByte(t *testing.T) {
+	server := Script(t, Plain, func(c *Conn) {
+		if c.Request(); c.Index == 1 {
+			c.Send(OK("ok"))
+			c.Request()
+			c.Send("HTTP/1.1 2")
+		}
+	})
+	p := newPool(t)
+	WantError(t, <-start(p, Get(t.Context(), server.URL)), "EOF")
+	getOK(t, p, server.URL)
+	WantError(t, <-start(p, Get(t.Context(), server.URL)), "unexpected EOF")
+	Equal(t, "requests", server.Requests(), 3)
+}

@@ -1,0 +1,142 @@
+package pool_test
+
+import (
+	"crypto/x509"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/fstest"
+	"time"
+
+	. "github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/pool"
+)
+
+func TestDefaultsAndTheLimitsOfABase(t *testing.T) {
+	type limits struct {
+		Connections, Idle int
+		Timeout           time.Duration
+	}
+	for name, c := range map[string]struct {
+		pool *pool.Transport
+		want limits
+	}{
+		"New":                 {pool.New(), limits{6, 0, 30 * time.Second}},
+		"nil":                 {pool.From(nil), limits{6, 0, 30 * time.Second}},
+		"zero":                {pool.From(&http.Transport{}), limits{6, 0, 30 * time.Second}},
+		"set":                 {pool.From(&http.Transport{MaxConnsPerHost: 2, MaxIdleConnsPerHost: 50, MaxIdleConns: 9, IdleConnTimeout: 1}), limits{2, 9, 1}},
+		"many idle per host":  {pool.From(&http.Transport{MaxIdleConnsPerHost: 50}), limits{50, 0, 30 * time.Second}},
+		"negative means none": {pool.From(&http.Transport{MaxConnsPerHost: -1, IdleConnTimeout: -1}), limits{}},
+	} {
+		Equal(t, name, limits{c.pool.MaxConnections, c.pool.MaxIdle, c.pool.IdleTimeout}, c.want)
+	}
+}
+
+func TestTheZeroValueWorks(t *testing.T) {
+	p := new(pool.Transport)
+	p.CloseIdleConnections()
+	defer p.CloseIdleConnections()
+	getOK(t, p, Start(t, Plain, Say("ok")).URL)
+}
+
+func TestEveryFieldOfHTTPTransportIsDocumented(t *testing.T) {
+	manual, err := os.ReadFile("../docs/migrating.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for field := range reflect.TypeFor[http.Transport]().Fields() {
+		if field.IsExported() && !strings.Contains(string(manual), "`"+field.Name+"`") {
+			t.Errorf("http.Transport.%s is new: honour it, and say so in docs/migrating.md", field.Name)
+		}
+	}
+}
+
+func TestOtherSchemesGoToTheOriginalBase(t *testing.T) {
+	base := Base()
+	base.RegisterProtocol("file", http.NewFileTransportFS(fstest.MapFS{"a": {Data: []byte("ok")}}))
+	getOK(t, over(t, base), "file:///a")
+}
+
+func TestBadRequestsAndSettingsNameTheCauseTakeNoSlotAndCloseTheBody(t *testing.T) {
+	proxy := func(u *url.URL, err error) func(*pool.Transport, *http.Request) {
+		return func(p *pool.Transport, _ *http.Request) {
+			p.Base.Proxy = func(*http.Request) (*url.URL, error) { return u, err }
+		}
+	}
+	for phrase, spoil := range map[string]func(*pool.Transport, *http.Request){
+		"nil Request.URL":             func(_ *pool.Transport, r *http.Request) { r.URL = nil },
+		"nil Request.Header":          func(_ *pool.Transport, r *http.Request) { r.Header = nil },
+		"no Host":                     func(_ *pool.Transport, r *http.Request) { r.URL.Host = "" },
+		"unsupported protocol scheme": func(_ *pool.Transport, r *http.Request) { r.URL.Scheme = "gopher" },
+		"invalid method":              func(_ *pool.Transport, r *http.Request) { r.Method = "GET /\r\n" },
+		"control character":           func(_ *pool.Transport, r *http.Request) { r.URL.RawQuery = "secret\r\nX: y" },
+		"invalid header field name":   func(_ *pool.Transport, r *http.Request) { r.Header["Key: secret"] = nil },
+		"invalid header field value":  func(_ *pool.Transport, r *http.Request) { r.Header.Set("Key", "secret\n") },
+		"invalid trailer field value": func(_ *pool.Transport, r *http.Request) { r.Trailer = http.Header{"A": {"secret\n"}} },
+		"invalid Trailer key":         func(_ *pool.Transport, r *http.Request) { r.Trailer = http.Header{"content-length": nil} },
+		"MaxConnections is negative":  func(p *pool.Transport, _ *http.Request) { p.MaxConnections = -1 },
+		"MaxWait is negative":         func(p *pool.Transport, _ *http.Request) { p.MaxWait = -1 },
+		"IdleTimeout is negative":     func(p *pool.Transport, _ *http.Request) { p.IdleTimeout = -1 },
+		"Lifetime is negative":        func(p *pool.Transport, _ *http.Request) { p.Lifetime = -1 },
+		"no proxy today":              proxy(nil, errors.New("no proxy today")),
+		"unsupported proxy scheme":    proxy(&url.URL{Scheme: "ftp", Host: "127.0.0.1:1", User: url.UserPassword("u", "secret")}, nil),
+	} {
+		t.Run(phrase, func(t *testing.T) {
+			p, body := newPool(t), &Body{Reader: strings.NewReader("x")}
+			req := NewRequest(t.Context(), "POST", "http://127.0.0.1:1", body)
+			spoil(p, req)
+			_, err := p.RoundTrip(req)
+			WantError(t, err, phrase)
+			Equal(t, "the error shows a secret", strings.Contains(err.Error(), "secret"), false)
+			Equal(t, "closes", body.Closes.Load(), 1)
+			Equal(t, "stats", p.Stats(), pool.Stats{})
+		})
+	}
+}
+
+func TestProtocolsFollowTheBase(t *testing.T) {
+	server := Start(t, HTTP2, Say("ok"))
+	for name, c := range map[string]struct {
+		tune func(*http.Transport)
+		want int
+	}{
+		"forced":                     {func(*http.Transport) {}, 2},
+		"custom TLS without forcing": {func(b *http.Transport) { b.ForceAttemptHTTP2 = false }, 1},
+		"Protocols":                  {func(b *http.Transport) { b.Protocols = new(http.Protocols); b.Protocols.SetHTTP1(true) }, 1},
+	} {
+		base := Base()
+		c.tune(base)
+		Equal(t, name, getOK(t, over(t, base), server.URL).ProtoMajor, c.want)
+	}
+}
+
+func TestTLSSessionsAreResumedOnlyWithinOnePool(t *testing.T) {
+	server := Start(t, TLS, Say("ok"))
+	resumed := func(p *pool.Transport) bool {
+		defer p.CloseIdleConnections()
+		return getOK(t, p, server.URL).TLS.DidResume
+	}
+	base := Base()
+	first, second, pinned := over(t, base), over(t, base), newPool(t)
+	pinned.Base.TLSClientConfig.VerifyPeerCertificate = func([][]byte, [][]*x509.Certificate) error { return nil }
+	Equal(t, "resumed", []bool{resumed(first), resumed(first), resumed(second), resumed(pinned), resumed(pinned)},
+		[]bool{false, true, false, false, false})
+	first.Base.TLSClientConfig.Certificates = ServerTLS().Certificates
+	Equal(t, "resumed under another identity", resumed(first), false)
+}
+
+func TestARequestIsNotChanged(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		server := Start(t, proto, func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) })
+		req := Post(t.Context(), server.URL, "hello", "X-A", "b")
+		body := req.Body
+		resp := Want(t, 200, "hello")(newPool(t).RoundTrip(req))
+		Equal(t, "header", req.Header, http.Header{"X-A": {"b"}})
+		Equal(t, "same body and request", req.Body == body && resp.Request == req, true)
+	})
+}
