@@ -12,13 +12,16 @@ import (
 
 // InMemory serves handler over net.Pipe, which works under testing/synctest,
 // and returns a transport that reaches it for every http URL.
-func InMemory(tb testing.TB, handler http.HandlerFunc) *http.Transport {
+func InMemory(tb testing.TB, handler http.HandlerFunc, tune ...func(*http.Server)) *http.Transport {
 	tb.Helper()
 	listener := &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
 	server := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}
 	server.Protocols = new(http.Protocols)
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
+	for _, f := range tune {
+		f(server)
+	}
 	go server.Serve(listener) //nolint:errcheck // It ends with Close.
 	tb.Cleanup(func() {
 		_ = listener.Close()

@@ -1,0 +1,241 @@
+package download_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/steady/steady"
+	"github.com/steady/steady/capped"
+	"github.com/steady/steady/download"
+	. "github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/redirect"
+	"github.com/steady/steady/retry"
+)
+
+func steadyClient(t *testing.T) (*steady.Transport, *http.Client) {
+	client := &http.Client{Transport: Base()}
+	t.Cleanup(client.CloseIdleConnections)
+	return steady.Install(client), client
+}
+
+func unsized(data []byte) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) { Flush(w, string(data)) }
+}
+
+func TestAFileArrivesWholeAndReplacesDest(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		_, client := steadyClient(t)
+		for _, size := range []int{0, 1, 3 << 20} {
+			data := content(1, size)
+			for _, handler := range []http.HandlerFunc{serve(data, `"1"`), unsized(data)} {
+				url := Start(t, proto, handler).URL
+				_ = fetch(t, url, download.Options{Client: client}, data)
+				_ = fetch(t, url, download.Options{Client: client, Size: int64(size), SHA256: strings.ToUpper(sum(data)), Connections: 3, KeepPartial: true}, data)
+			}
+		}
+	})
+}
+
+func TestTheBytesGoToPartFirstAndAStalePartIsRemoved(t *testing.T) {
+	dest := newDest(t)
+	for _, name := range []string{".part", ".part.json"} {
+		WantIs(t, os.WriteFile(dest+name, other, 0o600), nil)
+	}
+	_, err := download.File(t.Context(), Start(t, Plain, serve(small[:10], "")).URL, dest, download.Options{Progress: func(done, _ int64) {
+		wantFolder(t, dest, []byte("old"), ".part", ".part.lock")
+		part, _ := os.ReadFile(dest + ".part")
+		Equal(t, "part", part, small[:done])
+	}})
+	WantIs(t, err, nil)
+	wantFolder(t, dest, small[:10])
+}
+
+func TestWhatIsRetriedAndWhatIsNot(t *testing.T) {
+	for name, c := range map[string]struct {
+		handler  http.HandlerFunc
+		size     int64
+		attempts int
+		is       error
+	}{
+		"a transport error":           {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, 0, 3, io.EOF},
+		"any 5xx":                     {status(507), 0, 3, nil},
+		"429":                         {status(429), 0, 3, nil},
+		"shorter than Content-Length": {cutAfter(10, serve(small, "W/\"1\"")), 0, 3, io.ErrUnexpectedEOF},
+		"shorter than Size":           {unsized(small), 1001, 3, download.ErrSize},
+		"announced as shorter":        {serve(small, ""), 1001, 3, download.ErrSize},
+		"404":                         {status(404), 0, 1, nil},
+		"304":                         {status(304), 0, 1, nil},
+		"longer than Size":            {unsized(small), 999, 1, download.ErrSize},
+		"announced as longer":         {serve(small, ""), 999, 1, download.ErrSize},
+		"another checksum":            {serve(other, ""), 0, 1, download.ErrChecksum},
+	} {
+		t.Run(name, func(t *testing.T) {
+			server, opts := Start(t, Plain, c.handler), retries(2)
+			_, opts.Client = steadyClient(t)
+			opts.Size, opts.SHA256 = c.size, sum(small)
+			err := fetch(t, server.URL, opts, nil)
+			if _, isStatus := errors.AsType[*retry.StatusError](err); !isStatus {
+				WantIs(t, err, c.is)
+			}
+			WantError(t, err, fmt.Sprintf("after %d attempt", c.attempts))
+			Equal(t, "requests", server.Requests(), c.attempts)
+		})
+	}
+}
+
+func TestTheErrorNamesTheURLWithoutSecretsTheReasonAndTheAttempts(t *testing.T) {
+	server := Start(t, Plain, cutAfter(10, serve(small, "")))
+	signed := strings.Replace(server.URL, "//", "//user:secret@", 1) + "/big.iso?secret#secret"
+	Equal(t, "message", fetch(t, signed, retries(2), nil).Error(), "download "+server.URL+"/big.iso failed after 3 attempts: body ended at 10 of 1000 bytes")
+	Equal(t, "without retries", fetch(t, signed, retries(0), nil).Error(), "download "+server.URL+"/big.iso failed: body ended at 10 of 1000 bytes")
+	server.Close()
+	for _, url := range []string{signed, Start(t, Plain, status(302, "Location", signed)).URL, "http://[::1?secret", "ftp://a/?secret"} {
+		text := fetch(t, url, retries(0), nil).Error()
+		Equal(t, text, strings.Count(text, "secret"), 0)
+	}
+}
+
+func TestPausesDoubleFromOneSecondToThirtyWhateverTheBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := inTurn(status(503, "Retry-After", "3"), status(503, "Retry-After", "999"), status(503))
+		client := &http.Client{Transport: InMemory(t, server.serve)}
+		steady.Install(client)
+		_ = fetch(t, "http://a", download.Options{Client: client, MaxRetries: 70}, nil)
+		var pauses []float64
+		for i := range 7 {
+			pauses = append(pauses, server.times[i+1].Sub(server.times[i]).Seconds())
+		}
+		Equal(t, "pauses", pauses, []float64{3, 30, 4, 8, 16, 30, 30})
+		Equal(t, "attempts", len(server.times), 71)
+	})
+}
+
+func TestTimeoutCoversTheWholeCallAndNoPauseOutlastsIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := inTurn(status(503), status(503), stallAfter(1, serve(small, "")))
+		opts := download.Options{Client: &http.Client{Transport: InMemory(t, server.serve)}, MaxRetries: 9, Timeout: 2 * time.Second}
+		began := time.Now()
+		WantError(t, fetch(t, "http://a", opts, nil), "after 2 attempts: status 503")
+		WantIs(t, fetch(t, "http://a", opts, nil), context.DeadlineExceeded)
+		Equal(t, "time", time.Since(began), 3*time.Second)
+	})
+}
+
+func TestSilenceFailsTheAttemptButATrickleDoesNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		silent := func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
+		trickle := func(w http.ResponseWriter, r *http.Request) {
+			status(206, "ETag", `"1"`, "Content-Range", "bytes 990-999/1000")(w, r)
+			for _, b := range small[990:] {
+				time.Sleep(59 * time.Second)
+				Flush(w, string([]byte{b}))
+			}
+		}
+		server := inTurn(silent, stallAfter(990, serve(small, `"1"`)), trickle, silent)
+		opts := retries(2)
+		opts.Client = &http.Client{Transport: InMemory(t, server.serve)}
+		_ = fetch(t, "http://a", opts, small)
+		WantError(t, fetch(t, "http://a", opts, nil), "stalled: no byte for 1m0s")
+		opts.StallTimeout, opts.Timeout = -1, time.Hour
+		WantError(t, fetch(t, "http://a", opts, nil), "1 attempt: context deadline exceeded")
+	})
+}
+
+func TestTheBytesAreStoredAndHashedAsSent(t *testing.T) {
+	server := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Accept-Encoding") != "identity" || r.Header.Get("Token") != "t" || r.Host != "inner" {
+			t.Errorf("the request had %v", r.Header)
+		}
+		w.Header().Set("Content-Encoding", "gzip")
+		_, _ = w.Write(small)
+	})
+	_ = fetch(t, server.URL, download.Options{SHA256: sum(small), Header: http.Header{"token": {"t"}, "accept-encoding": {"gzip"}, "Host": {"inner"}}}, small)
+}
+
+func TestOnlyWithLimitCapsADownload(t *testing.T) {
+	s, client := steadyClient(t)
+	s.Capped.MaxBody = 10
+	for _, handler := range []http.HandlerFunc{serve(small, ""), unsized(small)} {
+		url := Start(t, Plain, handler).URL
+		_ = fetch(t, url, download.Options{Client: client}, small)
+		_, err := download.File(capped.WithLimit(t.Context(), 999), url, newDest(t), retries(1))
+		WantIs(t, err, capped.ErrBodyTooLarge)
+	}
+}
+
+func TestRedirectsGoToAnyHostWithoutCredentialsButNeverLoosenAClient(t *testing.T) {
+	mirror := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "" {
+			t.Error("the mirror got the token")
+		}
+		serve(small, "")(w, r)
+	})
+	url := Start(t, Plain, status(302, "Location", strings.Replace(mirror.URL, "127.0.0.1", "localhost", 1))).URL
+	opts := download.Options{Header: http.Header{"Authorization": {"secret"}}}
+	_ = fetch(t, url, opts, small)
+	WantIs(t, fetch(t, url, download.Options{Redirects: redirect.Never()}, nil), redirect.ErrPolicy)
+	s, checked := steadyClient(t)
+	for _, opts.Client = range []*http.Client{checked, {Transport: s}} {
+		WantIs(t, fetch(t, url, opts, nil), redirect.ErrPolicy)
+	}
+	WantIs(t, fetch(t, Start(t, Plain, status(302, "Location", "/")).URL, retries(2), nil), redirect.ErrTooMany)
+}
+
+func TestEachAttemptStartsAtTheOriginalURL(t *testing.T) {
+	var issued atomic.Int32
+	files := inTurn(cutAfter(10, serve(small, `"1"`)), serve(small, `"1"`))
+	server := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.RawQuery {
+		case "":
+			http.Redirect(w, r, fmt.Sprint("/?", issued.Add(1)), 302)
+		case fmt.Sprint(len(files.asked()) + 1):
+			files.serve(w, r)
+		default:
+			w.WriteHeader(403)
+		}
+	})
+	_ = fetch(t, server.URL, retries(1), small)
+	Equal(t, "ranges", files.asked(), []string{"", "bytes=10-"})
+}
+
+func TestBadOptionsAreRefusedBeforeAnyRequest(t *testing.T) {
+	server := Start(t, Plain, serve(small, ""))
+	for phrase, opts := range map[string]download.Options{
+		"64 hex": {SHA256: "abc"}, "SHA256": {SHA256: " "}, "Size": {Size: -1}, "Timeout": {Timeout: -1}, "MaxRetries": {MaxRetries: -1},
+		"BaseDelay": {BaseDelay: -1}, "MaxDelay": {MaxDelay: -1}, "-1 Connections": {Connections: -1}, "65 Connections": {Connections: 65},
+		"Range": {Header: http.Header{"range": {"bytes=1-"}}}, "invalid header": {Header: http.Header{"A": {"\n"}}}, "AnyHost(-1)": {Redirects: redirect.AnyHost(-1)},
+	} {
+		WantError(t, fetch(t, server.URL, opts, nil), phrase)
+	}
+	Equal(t, "requests", server.Requests(), 0)
+}
+
+func ExampleFile() {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "test") }))
+	defer server.Close()
+	folder, err := os.MkdirTemp("", "example")
+	if err != nil {
+		log.Panic(err)
+	}
+	defer os.RemoveAll(folder)
+
+	size, err := download.File(context.Background(), server.URL, filepath.Join(folder, "tool.tar.gz"), download.Options{
+		SHA256:      "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
+		MaxRetries:  3,
+		KeepPartial: true,
+	})
+	fmt.Println(size, err)
+	// Output: 4 <nil>
+}

@@ -1,0 +1,6 @@
+package download
+
+// Storage and FetchFile let a test put a failing disk under a download.
+type Storage = storage
+
+var FetchFile = fetchFile

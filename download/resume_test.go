@@ -1,0 +1,211 @@
+package download_test
+
+import (
+	"bytes"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/steady/steady"
+	"github.com/steady/steady/download"
+	. "github.com/steady/steady/internal/testorigin"
+)
+
+// relabel has next's answer go out as a 200, less some headers.
+type relabel struct {
+	http.ResponseWriter
+	drop []string
+}
+
+func (r relabel) WriteHeader(int) {
+	for _, name := range r.drop {
+		r.Header().Del(name)
+	}
+	r.ResponseWriter.WriteHeader(200)
+}
+
+func as200(next http.HandlerFunc, drop ...string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) { next(relabel{w, drop}, r) }
+}
+
+func TestWhatBecomesOfTheBytesAfterEachAnswerToRange(t *testing.T) {
+	good, changed, rest := serve(small, `"1"`), serve(other, `"2"`), "bytes=400-"
+	dated := func(w http.ResponseWriter, r *http.Request) {
+		http.ServeContent(w, r, "", time.Unix(1e9, 0), bytes.NewReader(small))
+	}
+	type answers = []http.HandlerFunc
+	for name, c := range map[string]struct {
+		first   http.HandlerFunc
+		then    answers
+		retries int
+		sha     []byte
+		ranges  []string
+		want    []byte
+	}{
+		"206 continues":                  {good, answers{good}, 1, small, []string{"", rest}, small},
+		"an old date is a validator":     {dated, answers{dated}, 1, nil, []string{"", rest}, small},
+		"503 keeps the bytes":            {good, answers{status(503), good}, 2, nil, []string{"", rest, rest}, small},
+		"a second cut keeps them too":    {good, answers{cutAfter(100, good), good}, 2, nil, []string{"", rest, "bytes=500-"}, small},
+		"a short range costs no retry":   {good, answers{withHeader("Range", "bytes=400-499", good), good}, 1, nil, []string{"", rest, "bytes=500-"}, small},
+		"a whole 200 is the new start":   {good, answers{changed}, 1, other, []string{"", rest}, other},
+		"and brings its own validator":   {good, answers{cutAfter(7, changed), changed}, 2, other, []string{"", rest, "bytes=7-"}, other},
+		"416 starts again":               {good, answers{status(416), good}, 1, small, []string{"", rest, ""}, small},
+		"206 from the wrong offset":      {good, answers{withHeader("Range", "bytes=300-", good), good}, 1, small, []string{"", rest, ""}, small},
+		"200 with only the slice":        {good, answers{as200(good), good}, 1, nil, []string{"", rest, ""}, small},
+		"200 with an unlabelled slice":   {good, answers{as200(good, "Content-Range"), good}, 1, nil, []string{"", rest, ""}, small},
+		"204 is no file":                 {good, answers{status(204), good}, 1, nil, []string{"", rest, ""}, small},
+		"If-Range is ignored":            {good, answers{withHeader("If-Range", "", changed)}, 1, nil, []string{"", rest, ""}, other},
+		"a weak ETag starts again":       {serve(small, `W/"1"`), answers{serve(other, `W/"1"`)}, 1, nil, []string{"", ""}, other},
+		"no Accept-Ranges starts again":  {as200(good, "Accept-Ranges"), answers{good}, 1, nil, []string{"", ""}, small},
+		"a SHA-256 stands for validator": {serve(small, ""), answers{serve(small, "")}, 1, small, []string{"", rest}, small},
+		"and exposes a mix":              {serve(small, ""), answers{serve(other, "")}, 1, small, []string{"", rest}, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			server, opts := inTurn(append(answers{cutAfter(400, c.first)}, c.then...)...), retries(c.retries)
+			if c.sha != nil {
+				opts.SHA256 = sum(c.sha)
+			}
+			_ = fetch(t, Start(t, Plain, server.serve).URL, opts, c.want)
+			Equal(t, "ranges", server.asked(), c.ranges)
+		})
+	}
+}
+
+func TestAServerThatOnlyEverSendsASliceGivesAnError(t *testing.T) {
+	server := Start(t, Plain, withHeader("Range", "bytes=0-9", serve(small, `"1"`)))
+	WantError(t, fetch(t, server.URL, retries(1), nil), "only a part")
+	Equal(t, "requests", server.Requests(), 3)
+}
+
+var large = content(3, 400_000)
+
+func TestRangesAreFetchedSideBySideAndEachIsRetriedAlone(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		var together sync.WaitGroup
+		together.Add(4)
+		good := serve(large, `"1"`)
+		meet := func(w http.ResponseWriter, r *http.Request) {
+			good(&cutter{w, 50_000, func() { together.Done(); together.Wait() }}, r)
+		}
+		server, opts := inTurn(meet, meet, meet, meet, good), retries(1)
+		_, opts.Client = steadyClient(t)
+		var reported []int64
+		opts.Connections, opts.SHA256, opts.Progress = 4, sum(large), func(done, total int64) { reported = append(reported, done*400_000/total) }
+		_ = fetch(t, Start(t, proto, server.serve).URL, opts, large)
+		Equal(t, "requests", len(server.asked()), 8)
+		Equal(t, "progress only rises", slices.IsSorted(reported), true)
+		Equal(t, "first and last progress", []int64{reported[0], reported[len(reported)-1]}, []int64{0, 400_000})
+	})
+}
+
+func TestOneStreamWhereTheServerHasNoRangesOrNoProofOfTheVersion(t *testing.T) {
+	for _, handler := range []http.HandlerFunc{serve(large, ""), serve(large, `W/"1"`), as200(serve(large, `"1"`), "Accept-Ranges")} {
+		server := Start(t, Plain, handler)
+		_ = fetch(t, server.URL, download.Options{Connections: 4, SHA256: sum(large)}, large)
+		Equal(t, "requests", server.Requests(), 1)
+	}
+}
+
+func TestFallingBackToOneConnectionCostsNoRetry(t *testing.T) {
+	next := content(4, 400_000)
+	for _, then := range []http.HandlerFunc{serve(next, `"2"`), withHeader("If-Range", "", serve(next, `"2"`)), withHeader("Range", "", serve(next, `"1"`))} {
+		_ = fetch(t, Start(t, Plain, inTurn(serve(large, `"1"`), then).serve).URL, download.Options{Connections: 4}, next)
+	}
+}
+
+func TestARangeThatWaitsForTheClientsConnectionHasNotStalled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := &http.Client{Transport: InMemory(t, func(w http.ResponseWriter, r *http.Request) {
+			time.Sleep(40 * time.Second)
+			serve(large, `"1"`)(w, r)
+		})}
+		transport := steady.Install(client)
+		transport.Pool.MaxConnections, transport.Pool.Logger = 1, slog.New(slog.DiscardHandler)
+		_ = fetch(t, "http://a", download.Options{Client: client, Connections: 8}, large)
+	})
+}
+
+func TestProgressHasNoTotalWhileItIsUnknown(t *testing.T) {
+	var totals []int64
+	_ = fetch(t, Start(t, Plain, unsized(small)).URL, download.Options{Progress: func(_, total int64) { totals = append(totals, total) }}, small)
+	Equal(t, "totals", slices.Compact(totals), []int64{-1, 1000})
+}
+
+// hostile cuts, changes the file and misanswers Range, all by one seed.
+type hostile struct {
+	mu       sync.Mutex
+	random   *rand.Rand
+	versions [][]byte
+	current  int
+	tag      string // a format for the version's number
+}
+
+func (h *hostile) serve(w http.ResponseWriter, r *http.Request) {
+	h.mu.Lock()
+	if h.random.IntN(6) == 0 {
+		h.current = h.random.IntN(len(h.versions))
+	}
+	data := h.versions[h.current]
+	handler := serve(data, strings.ReplaceAll(h.tag, "#", fmt.Sprint(h.current)))
+	if r.Header.Get("Range") != "" {
+		handler = []http.HandlerFunc{
+			withHeader("Range", "", handler), withHeader("If-Range", "", handler), as200(handler), status(416), status(503),
+			withHeader("Range", fmt.Sprintf("bytes=%d-", h.random.IntN(len(data))), handler), handler,
+		}[min(h.random.IntN(16), 6)]
+	}
+	if h.random.IntN(2) == 0 {
+		handler = cutAfter(h.random.IntN(len(data)), handler)
+	}
+	h.mu.Unlock()
+	handler(w, r)
+}
+
+func TestTheResultIsOneExactVersionOrAnErrorNeverAMix(t *testing.T) {
+	versions := [][]byte{content(1, 70_000), content(2, 70_000), content(3, 66_001)}
+	var servers sync.Map
+	url := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
+		server, _ := servers.Load(r.URL.RawQuery)
+		server.(*hostile).serve(w, r) //nolint:forcetypeassert // Nothing else is stored.
+	}).URL
+	var seeds, succeeded atomic.Uint64
+	var workers sync.WaitGroup
+	for range 8 {
+		dest := newDest(t)
+		workers.Go(func() {
+			for seed := seeds.Add(1); seed <= 1200; seed = seeds.Add(1) {
+				random := rand.New(rand.NewPCG(seed, 1))
+				opts := retries(random.IntN(5))
+				opts.Connections, opts.KeepPartial = []int{1, 4}[seed%2], random.IntN(2) == 0
+				allowed := versions
+				if random.IntN(3) == 0 {
+					opts.SHA256, allowed = sum(versions[0]), versions[:1]
+				}
+				servers.Store(fmt.Sprint(seed), &hostile{random: random, versions: versions, tag: []string{`"#"`, `"#"`, `"#"`, `W/"same"`, ""}[random.IntN(5)]})
+				for range 2 { // The second call meets what the first has kept.
+					before, _ := os.ReadFile(dest)
+					_, err := download.File(t.Context(), fmt.Sprint(url, "?", seed), dest, opts)
+					got, _ := os.ReadFile(dest)
+					if err != nil && !bytes.Equal(got, before) || err == nil && !slices.ContainsFunc(allowed, func(v []byte) bool { return bytes.Equal(v, got) }) {
+						t.Errorf("seed %d: dest has %d wrong bytes after %v", seed, len(got), err)
+					}
+					if err == nil {
+						succeeded.Add(1)
+						break
+					}
+				}
+			}
+		})
+	}
+	workers.Wait()
+	t.Logf("%d of 1200 runs succeeded", succeeded.Load())
+	Equal(t, "both outcomes occur", succeeded.Load() > 600 && succeeded.Load() < 1200, true)
+}
