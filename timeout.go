@@ -18,7 +18,7 @@ const errTimeout = fault.Timeout("steady: Timeout exceeded: timeout awaiting res
 // chainDeadline is the note that carries a Timeout from a redirect to its hop.
 type chainDeadline struct {
 	owner *Transport
-	at    time.Time
+	at    time.Time // zero once the hop has been sent
 }
 
 // roundTripInTime cancels the request from a timer, which the head stops. A
@@ -32,6 +32,9 @@ func (t *Transport) roundTripInTime(req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(abort.WithHeadDeadline(req.Context(), deadline))
 	timer := time.AfterFunc(left, func() { cancel(errTimeout) })
 	sent := req.WithContext(ctx)
+	if sent.Response != nil {
+		layer.Annotate(sent, chainDeadline{owner: t})
+	}
 	resp, err := layer.Send(t.top(), sent)
 	if expired := !timer.Stop(); expired && !errors.Is(err, errTimeout) {
 		if err == nil {
@@ -56,7 +59,9 @@ func (t *Transport) roundTripInTime(req *http.Request) (*http.Response, error) {
 
 func (t *Transport) deadlineFor(req *http.Request) time.Time {
 	for note := range layer.Notes[chainDeadline](req.Response) {
-		if note.owner == t {
+		if note.owner == t && note.at.IsZero() {
+			break
+		} else if note.owner == t {
 			return note.at
 		}
 	}

@@ -263,3 +263,17 @@ func TestZeroValuesWorkAndBrokenInputsDoNotPanic(t *testing.T) {
 	_, err := steady.Wrap(RoundTripFunc(func(*http.Request) (*http.Response, error) { return nil, nil })).RoundTrip(Get(t.Context(), "http://a"))
 	WantError(t, err, "nil *Response")
 }
+
+func TestTheFinalRequestOfAChainCanBeSentAgainAfterItsTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, client := installed(t, InMemory(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/old" {
+				http.Redirect(w, r, "/new", 302)
+			}
+		}))
+		s.Timeout = time.Second
+		resp := Want(t, 200, "")(client.Get("http://a/old"))
+		time.Sleep(time.Minute)
+		Want(t, 200, "")(client.Do(resp.Request.Clone(t.Context())))
+	})
+}

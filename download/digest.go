@@ -77,7 +77,7 @@ func (d *digest) step(file io.ReaderAt, end int64) error {
 	defer buf.Free()
 	data := buf.B[:min(int64(len(buf.B)), end-d.length)]
 	if _, err := file.ReadAt(data, d.length); err != nil {
-		return diskError{err}
+		return err
 	}
 	if d.sha != nil {
 		d.sha.Write(data)

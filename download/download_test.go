@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -20,6 +22,7 @@ import (
 	"github.com/steady/steady/capped"
 	"github.com/steady/steady/download"
 	. "github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/pool"
 	"github.com/steady/steady/redirect"
 	"github.com/steady/steady/retry"
 )
@@ -153,6 +156,43 @@ func TestSilenceFailsTheAttemptButATrickleDoesNot(t *testing.T) {
 	})
 }
 
+func TestATrickleInsideOneLargeChunkIsNoStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dripping := &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
+			client, server := net.Pipe()
+			go func() {
+				defer server.Close()
+				_, _ = server.Read(make([]byte, 1000))
+				_, _ = io.WriteString(server, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3e8\r\n")
+				for piece := range slices.Chunk(small, 20) {
+					time.Sleep(10 * time.Second)
+					_, _ = server.Write(piece)
+				}
+				_, _ = io.WriteString(server, "\r\n0\r\n\r\n")
+			}()
+			return client, nil
+		}}
+		for _, transport := range []http.RoundTripper{dripping, pool.From(dripping)} {
+			_ = fetch(t, "http://a", download.Options{Client: &http.Client{Transport: transport}}, small)
+		}
+	})
+}
+
+func TestDisableStandsADownloadsRetriesDown(t *testing.T) {
+	server := Start(t, Plain, status(503))
+	_, err := download.File(retry.Disable(t.Context()), server.URL, newDest(t), retries(2))
+	WantError(t, err, "after 1 attempt")
+}
+
+func TestASenselessContentRangeOnAWholeFileIsIgnored(t *testing.T) {
+	for _, text := range []string{"bytes 0-999/1000", "bytes 0-1000/1000", "bytes 0-999/*", "0-999/1000"} {
+		_ = fetch(t, Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Range", text)
+			Say(string(small))(w, r)
+		}).URL, download.Options{}, small)
+	}
+}
+
 func TestTheBytesAreStoredAndHashedAsSent(t *testing.T) {
 	server := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Accept-Encoding") != "identity" || r.Header.Get("Token") != "t" || r.Host != "inner" {
@@ -186,6 +226,8 @@ func TestRedirectsGoToAnyHostWithoutCredentialsButNeverLoosenAClient(t *testing.
 	opts := download.Options{Header: http.Header{"Authorization": {"secret"}}}
 	_ = fetch(t, url, opts, small)
 	WantIs(t, fetch(t, url, download.Options{Redirects: redirect.Never()}, nil), redirect.ErrPolicy)
+	_, err := download.File(redirect.WithPolicy(t.Context(), redirect.AnyHost(5)), url, newDest(t), download.Options{Redirects: redirect.Never()})
+	WantIs(t, err, redirect.ErrPolicy)
 	s, checked := steadyClient(t)
 	for _, opts.Client = range []*http.Client{checked, {Transport: s}} {
 		WantIs(t, fetch(t, url, opts, nil), redirect.ErrPolicy)

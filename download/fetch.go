@@ -105,10 +105,12 @@ func (j *job) admit(r *reply, start int64) error {
 	version, spliceable := splice.VersionOf(r.Response)
 	same := asked && old.Strong && old.Same(r.Response)
 	switch {
-	case splice.Partial(r.Response):
+	case splice.Partial(r.Response, asked):
 		return fmt.Errorf("%w: status %d with only a part of the file", splice.ErrMismatch, r.StatusCode)
 	case asked && old.Total >= 0 && version.Total >= 0 && version.Total != old.Total && (same || version.Total == old.Total-start):
 		return fmt.Errorf("%w: status 200 with the length of a part", splice.ErrMismatch)
+	case same && old.Total < 0:
+		return fmt.Errorf("%w: status 200 with nothing to show that it is whole", splice.ErrMismatch)
 	case version.Total < 0 && j.opts.Size > 0:
 		version.Total = j.opts.Size
 	case version.Total < 0 && same:
@@ -118,6 +120,9 @@ func (j *job) admit(r *reply, start int64) error {
 		if err := j.checkSize(version.Total, true); err != nil {
 			return err
 		}
+	}
+	if j.opts.SHA256 == "" {
+		version.Pin(r.Response)
 	}
 	r.span = splice.Span{End: version.Total, Total: version.Total}
 	takesRanges := strings.Contains(strings.ToLower(strings.Join(r.Header.Values("Accept-Ranges"), ",")), "bytes")

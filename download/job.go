@@ -51,6 +51,12 @@ func (j *job) run(ctx context.Context, dest string, opts Options) (size int64, e
 	if j.client = j.newClient(); opts.Client == nil {
 		defer j.client.CloseIdleConnections()
 	}
+	if opts.Redirects != (redirect.Policy{}) {
+		ctx = layer.Insist(ctx, j.client.Transport)
+	}
+	if attempt.StoodDown(ctx) {
+		j.opts.MaxRetries = 0
+	}
 	j.loop.Schedule = j.opts.schedule()
 	ctx = capped.WithLimit(attempt.StandDown(ctx), 0)
 	try := func() attempt.Outcome { return j.attempt(ctx) }

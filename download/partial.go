@@ -121,8 +121,11 @@ func (p *partial) restart(version splice.Version, resumable bool) (err error) {
 
 // write stores the next bytes of a piece.
 func (p *partial) write(at *piece, data []byte) error {
+	// A byte that was asked for again may have been hashed, and must stay as it is.
+	known := min(max(p.length()-at.next, 0), int64(len(data)))
+	data, at.next = data[known:], at.next+known
 	if _, err := p.file.WriteAt(data, at.next); err != nil {
-		return diskError{err}
+		return fault.Final(err)
 	}
 	from := at.next
 	at.next += int64(len(data))
@@ -136,15 +139,14 @@ func (p *partial) write(at *piece, data []byte) error {
 
 func (p *partial) advance(at *piece, from int64) {
 	p.lastWrite = time.Now()
+	p.done += at.next - from
 	if at.start > p.unbroken {
 		if p.islands == nil {
 			p.islands = map[int64]int64{}
 		}
 		p.islands[at.start] = at.next
-		p.done += at.next - from
 		return
 	}
-	p.done += max(at.next-p.unbroken, 0)
 	p.unbroken = max(p.unbroken, at.next)
 	for end, joins := p.islands[p.unbroken]; joins; end, joins = p.islands[p.unbroken] {
 		delete(p.islands, p.unbroken)
@@ -201,10 +203,3 @@ func (p *partial) close() error {
 	}
 	return file.Close()
 }
-
-// diskError is a failure to store, which no retry mends.
-type diskError struct{ error }
-
-func (e diskError) Unwrap() error { return e.error }
-
-func (diskError) Is(target error) bool { return target == fault.ErrFinal }

@@ -24,6 +24,7 @@ type record struct {
 	LastModified string `json:"last_modified"`
 	Strong       bool   `json:"strong"`
 	Encoding     string `json:"encoding"`
+	Resource     string `json:"resource_sha256"`
 	Total        int64  `json:"total"`
 	SHA256       string `json:"sha256"`
 	Bytes        int64  `json:"bytes"`
@@ -31,7 +32,7 @@ type record struct {
 }
 
 func (r record) version() splice.Version {
-	return splice.Version{ETag: r.ETag, LastModified: r.LastModified, Strong: r.Strong, Encoding: r.Encoding, Total: r.Total}
+	return splice.Version{ETag: r.ETag, LastModified: r.LastModified, Strong: r.Strong, Encoding: r.Encoding, Total: r.Total, Resource: r.Resource}
 }
 
 // urlDigest leaves out the password, which a digest would not hide from guessing.
@@ -67,6 +68,9 @@ func (f *recordFile) load() (r record, ok bool) {
 		return r, false
 	}
 	proven := r.Strong || r.SHA256 != "" && r.SHA256 == f.sha256
+	if r.SHA256 != "" && f.sha256 == "" {
+		proven = false // Its parts were taken on the strength of a checksum that nobody would now check.
+	}
 	return r, r.Format == recordFormat && r.URL == f.url && proven && r.Bytes > 0 && (r.Total == -1 || r.Bytes <= r.Total)
 }
 
@@ -75,7 +79,7 @@ func (f *recordFile) load() (r record, ok bool) {
 func (f *recordFile) store(v splice.Version, length int64, crc uint32) error {
 	r := record{
 		Format: recordFormat, URL: f.url, SHA256: f.sha256, Bytes: length, CRC32C: crc,
-		ETag: v.ETag, LastModified: v.LastModified, Strong: v.Strong, Encoding: v.Encoding, Total: v.Total,
+		ETag: v.ETag, LastModified: v.LastModified, Strong: v.Strong, Encoding: v.Encoding, Total: v.Total, Resource: v.Resource,
 	}
 	if r == f.saved {
 		return nil

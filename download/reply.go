@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/steady/steady/internal/attempt"
 	"github.com/steady/steady/internal/redact"
@@ -19,6 +20,8 @@ type reply struct {
 	span  splice.Span // what it holds; End and Total are -1 if unknown
 	body  io.Reader
 	stall *stallWatch
+
+	stride int // the most that one Read asks for
 }
 
 // get asks for the bytes from start to end, or without a Range if start is -1.
@@ -36,7 +39,10 @@ func (j *job) get(ctx context.Context, start, end int64) (*reply, attempt.Outcom
 		defer stall.end()
 		return nil, failed(stall.explain(redact.Error(err)))
 	}
-	r := &reply{Response: resp, body: resp.Body, stall: stall}
+	r := &reply{Response: resp, body: resp.Body, stall: stall, stride: transferSize}
+	if resp.TransferEncoding != nil {
+		r.stride = 1
+	}
 	code := resp.StatusCode
 	if code/100 == 2 || start >= 0 && code == http.StatusRequestedRangeNotSatisfiable {
 		return r, attempt.Outcome{}
@@ -59,9 +65,16 @@ func (r *reply) continues(version splice.Version, start int64) (err error) {
 
 // Read counts only its own waiting as silence, not the time that the disk or Progress takes.
 func (r *reply) Read(p []byte) (int, error) {
+	began := time.Now()
 	r.stall.arm()
-	n, err := r.body.Read(p)
+	n, err := r.body.Read(p[:min(len(p), r.stride)])
 	r.stall.disarm()
+	// net/http fills all of p from a chunk before it returns, so a slow body is asked for little.
+	if r.TransferEncoding != nil && r.stall.limit > 0 && time.Since(began) > r.stall.limit/16 {
+		r.stride = 1
+	} else {
+		r.stride = min(2*r.stride, transferSize)
+	}
 	if err != nil && err != io.EOF {
 		err = r.stall.explain(err)
 	}

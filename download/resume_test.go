@@ -2,9 +2,12 @@ package download_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"os"
 	"slices"
@@ -42,6 +45,10 @@ func TestWhatBecomesOfTheBytesAfterEachAnswerToRange(t *testing.T) {
 	dated := func(w http.ResponseWriter, r *http.Request) {
 		http.ServeContent(w, r, "", time.Unix(1e9, 0), bytes.NewReader(small))
 	}
+	unsizedRanges := func(w http.ResponseWriter, r *http.Request) {
+		status(200, "ETag", `"1"`, "Accept-Ranges", "bytes")(w, r)
+		_, _ = w.Write(small)
+	}
 	type answers = []http.HandlerFunc
 	for name, c := range map[string]struct {
 		first   http.HandlerFunc
@@ -62,6 +69,7 @@ func TestWhatBecomesOfTheBytesAfterEachAnswerToRange(t *testing.T) {
 		"206 from the wrong offset":      {good, answers{withHeader("Range", "bytes=300-", good), good}, 1, small, []string{"", rest, ""}, small},
 		"200 with only the slice":        {good, answers{as200(good), good}, 1, nil, []string{"", rest, ""}, small},
 		"200 with an unlabelled slice":   {good, answers{as200(good, "Content-Range"), good}, 1, nil, []string{"", rest, ""}, small},
+		"a slice of an unknown whole":    {unsizedRanges, answers{as200(good, "Content-Range"), good}, 1, nil, []string{"", rest, ""}, small},
 		"204 is no file":                 {good, answers{status(204), good}, 1, nil, []string{"", rest, ""}, small},
 		"If-Range is ignored":            {good, answers{withHeader("If-Range", "", changed)}, 1, nil, []string{"", rest, ""}, other},
 		"a weak ETag starts again":       {serve(small, `W/"1"`), answers{serve(other, `W/"1"`)}, 1, nil, []string{"", ""}, other},
@@ -84,6 +92,55 @@ func TestAServerThatOnlyEverSendsASliceGivesAnError(t *testing.T) {
 	server := Start(t, Plain, withHeader("Range", "bytes=0-9", serve(small, `"1"`)))
 	WantError(t, fetch(t, server.URL, retries(1), nil), "only a part")
 	Equal(t, "requests", server.Requests(), 3)
+}
+
+func TestAByteThatWasHashedIsNeverOverwritten(t *testing.T) {
+	allButTheEnd := func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Accept-Ranges", "bytes")
+		Cut(w, string(small))
+	}
+	server, dest := inTurn(allButTheEnd, serve(other, "")), newDest(t)
+	url := Start(t, Plain, server.serve).URL
+	for _, want := range []error{io.ErrUnexpectedEOF, nil} {
+		_, err := download.File(t.Context(), url, dest, download.Options{Size: 1000, SHA256: sum(small), KeepPartial: true})
+		WantIs(t, err, want)
+	}
+	Equal(t, "ranges", server.asked(), []string{"", "bytes=999-"})
+	wantFolder(t, dest, small)
+}
+
+func TestTwoFilesThatShareATimeAndASizeAreNotSpliced(t *testing.T) {
+	const nginxTag = `"1-3e8"`
+	server := inTurn(status(302, "Location", "/v1"), cutAfter(400, serve(small, nginxTag)),
+		status(302, "Location", "/v2"), serve(other, nginxTag), status(302, "Location", "/v2"), serve(other, nginxTag))
+	_ = fetch(t, Start(t, Plain, server.serve).URL+"/latest", retries(1), other)
+}
+
+// garbling flips one bit of what it reads.
+type garbling struct {
+	net.Conn
+	at int
+}
+
+func (c *garbling) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.at >= 0 && c.at < n {
+		p[c.at] ^= 1
+	}
+	c.at -= n
+	return n, err
+}
+
+func TestAGarbledTLSRecordIsATransportError(t *testing.T) {
+	server, opts := Start(t, TLS, serve(large, `"1"`)), retries(1)
+	var transport *steady.Transport
+	transport, opts.Client = steadyClient(t)
+	transport.Pool.Base.DialContext = func(_ context.Context, network, address string) (net.Conn, error) {
+		conn, err := net.Dial(network, address)
+		return &garbling{conn, 300_000}, err
+	}
+	_ = fetch(t, server.URL, opts, large)
+	Equal(t, "requests", server.Requests(), 2)
 }
 
 var large = content(3, 400_000)

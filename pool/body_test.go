@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"net/http/httptrace"
 	"runtime"
 	"strings"
 	"testing"
@@ -273,5 +274,32 @@ func TestAnUpgradedConnectionLeavesThePoolAndNeverStartsOnHTTP2(t *testing.T) {
 		conn, _ := resp.Body.(io.Writer)
 		_, _ = io.WriteString(conn, "ping")
 		Want(t, 101, "early ping")(resp, nil)
+	})
+}
+
+func TestSurplusBehindAResponseThatFillsABufferIsFound(t *testing.T) {
+	for _, dialer := range []*Dialer{{}, {HideDescriptor: true}} {
+		p := newPool(t)
+		p.Base.DialContext = dialer.DialContext
+		for _, size := range []int{4 << 10, 16 << 10} {
+			text := strings.Repeat("a", size-len(OK(""))-len(fmt.Sprint(size))+1)
+			server := Script(t, Plain, func(c *Conn) { answerAll(c, OK(text)+OK("surplus")) })
+			for range 100 {
+				Want(t, 200, text)(p.RoundTrip(Get(t.Context(), server.URL)))
+			}
+		}
+	}
+}
+
+func TestAPanicInAHookFreesTheSlot(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		server, p := Start(t, proto, Say("ok"), oneStream), newPool(t)
+		p.MaxConnections = 1
+		func() {
+			defer func() { Equal(t, "panic", fmt.Sprint(recover()), "bug") }()
+			ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { panic("bug") }})
+			_, _ = p.RoundTrip(Get(ctx, server.URL))
+		}()
+		getOK(t, p, server.URL)
 	})
 }

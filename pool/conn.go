@@ -20,6 +20,7 @@ type conn struct {
 	http1 *exchange.HTTP1 // one of these two is set once it is dialed
 	http2 *exchange.HTTP2
 
+	serial uint64 // rises with each connection
 	state  connState
 	reason exchange.Reason // why it was retired
 	users  int
@@ -44,7 +45,8 @@ const (
 type lease struct {
 	conn   *conn
 	use    exchange.Use
-	ending exchange.Ending
+	ending exchange.Ending // after a failure
+	died   bool            // and the connection was to blame
 }
 
 func (c *conn) roundTrip(r *exchange.Request, use exchange.Use) (*http.Response, exchange.Failure) {
@@ -81,16 +83,16 @@ func (c *conn) settled() bool {
 // Release implements exchange.Slot.
 func (c *conn) Release(ending exchange.Ending) (err error) {
 	t, now := c.pool, time.Now()
-	if ending.Reason == exchange.Leaked {
-		t.logger().Warn("pool: a response body was never closed; close every body to free its connection at once",
-			"origin", c.site.origin.String())
-	}
 	t.mu.Lock()
 	t.endUse(c, ending, now)
 	if t.update(c, now); c.state != serving {
 		err = errNotKept
 	}
 	t.unlock()
+	if ending.Reason == exchange.Leaked {
+		t.logger().Warn("pool: a response body was never closed; close every body to free its connection at once",
+			"origin", c.site.origin.String())
+	}
 	return err
 }
 

@@ -29,9 +29,8 @@ type pendingDial struct {
 // startDial moves w from the queue to a dial of its own.
 func (t *Transport) startDial(w *waiter, now time.Time) {
 	s := w.site
-	if t.leaveQueue(w, now); !w.fresh {
-		s.dialing.pushBack(&w.place)
-	}
+	t.leaveQueue(w, now)
+	s.dialing.pushBack(&w.place)
 	t.count(s, func(s *Stats) {
 		s.Dialing++
 		s.Dials++
@@ -103,10 +102,10 @@ func (t *Transport) deferToSibling(ctx context.Context, c *conn) {
 	t.dispatch(c.site, time.Now())
 }
 
-// sibling returns the newest other HTTP/2 connection that serves c's route, or nil.
+// sibling returns the newest other HTTP/2 connection with room on c's route, or nil.
 func (c *conn) sibling() *conn {
 	for n := c.site.shared.back; n != nil; n = n.prev {
-		if n.item != c && n.item.route == c.route {
+		if n.item != c && n.item.route == c.route && n.item.http2.HasRoom() {
 			return n.item
 		}
 	}
@@ -132,7 +131,8 @@ func (t *Transport) endDial(d *pendingDial) *waiter {
 // adopt gives the dial's slot to its connection, and the connection to its owner or to the pool.
 func (t *Transport) adopt(c *conn, owner *waiter, now time.Time) {
 	s := c.site
-	c.state, c.age = serving, keepalive.Idle[*conn]{Link: c, Created: now, LastUsed: now}
+	t.serial++
+	c.serial, c.state, c.age = t.serial, serving, keepalive.Idle[*conn]{Link: c, Created: now, LastUsed: now}
 	c.inSite.item, c.available.item, c.inIdle.item = c, c, c
 	s.conns.pushBack(&c.inSite)
 	t.count(s, func(s *Stats) { s.Open++ })

@@ -191,3 +191,72 @@ func TestHTTP2OverTLSKeepsItsSchemeAndState(t *testing.T) {
 	resp := Want(t, 200, "true")(newPool(t).RoundTrip(Get(t.Context(), server.URL)))
 	Equal(t, "ALPN", resp.TLS.NegotiatedProtocol, "h2")
 }
+
+func TestTheResendsFromALostConnectionShareANewOne(t *testing.T) {
+	const polls = 40
+	server, p := Start(t, HTTP2, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }), newPool(t)
+	for range polls {
+		start(p, Get(t.Context(), server.URL))
+	}
+	Eventually(t, "all are held on one connection", func() bool {
+		return server.Requests() == polls && p.Stats().Open == 1 && p.Stats().Dialing == 0
+	})
+	server.CloseClientConnections()
+	// The first request had a new connection, and so gets no resend.
+	Eventually(t, "they are held again", func() bool { return server.Requests() == 2*polls-1 })
+	Equal(t, "waiting", p.Stats().Waiting, 0)
+}
+
+func TestReadingAfterCloseDoesNotUpsetFlowControl(t *testing.T) {
+	sent := make(chan struct{})
+	server := Start(t, HTTP2, func(w http.ResponseWriter, _ *http.Request) {
+		Flush(w, strings.Repeat("x", 3<<20))
+		close(sent)
+	})
+	resp := Open(t)(newPool(t).RoundTrip(Get(t.Context(), server.URL)))
+	<-sent
+	_ = resp.Body.Close()
+	for range 2000 {
+		_, err := resp.Body.Read(make([]byte, 1))
+		WantError(t, err, "closed")
+	}
+}
+
+func TestAnUploadThatOutlastsItsResponseIsEnded(t *testing.T) {
+	server := Script(t, HTTP2, func(c *Conn) {
+		f := c.HTTP2(http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: 1})
+		for frame, err := f.ReadFrame(); err == nil; frame, err = f.ReadFrame() {
+			if _, ok := frame.(*http2.HeadersFrame); ok {
+				const status204 = 0x89 // in HPACK's static table
+				_ = f.WriteHeaders(http2.HeadersFrameParam{StreamID: frame.Header().StreamID, BlockFragment: []byte{status204}, EndHeaders: true, EndStream: true})
+			}
+		}
+	})
+	p := newPool(t)
+	p.MaxConnections = 1
+	source, _ := io.Pipe()
+	body := &Body{Reader: source}
+	Want(t, 204, "")(p.RoundTrip(NewRequest(t.Context(), "POST", server.URL, body)))
+	Want(t, 204, "")(p.RoundTrip(Get(t.Context(), server.URL)))
+	Eventually(t, "the body is closed", func() bool { return body.Closes.Load() == 1 })
+}
+
+func TestASpareConnectionIsKeptBesideOneThatGotAGoAway(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := slowDials(InMemory(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/hang" {
+				w.Header().Set("Connection", "close")
+			}
+			okOrHang(w, r)
+		}), 100*time.Millisecond)
+		SpeakHTTP2(base)
+		p := over(t, base)
+		Open(t)(p.RoundTrip(Get(t.Context(), "http://a/hang")))
+		for _, want := range []error{context.DeadlineExceeded, nil} {
+			time.Sleep(time.Second)
+			ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+			WantIs(t, <-start(p, Get(ctx, "http://a")), want)
+			cancel()
+		}
+	})
+}

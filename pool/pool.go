@@ -74,7 +74,8 @@ type Transport struct {
 	idle     list[conn] // of all origins, the longest idle first
 	spares   map[*pendingDial]struct{}
 	doomed   []*conn
-	draining bool // CloseIdleConnections was called, and no request has come since
+	draining bool   // CloseIdleConnections was called, and no request has come since
+	serial   uint64 // of the newest connection
 	sweeper  sweeper
 	rescue   rescue
 	total    Stats

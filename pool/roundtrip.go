@@ -38,9 +38,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if r.Proxied = dial.ProxyReads(need.proxy, need.secure()); r.Proxied {
 		r.ProxyAuth = dial.ProxyAuth(need.proxy)
 	}
-	resp, err := t.send(&r, &need)
-	r.Finish(err == nil)
-	return resp, err
+	defer r.Finish()
+	return t.send(&r, &need)
 }
 
 // demand is what a request needs of a connection.
@@ -50,7 +49,8 @@ type demand struct {
 	proxy   *url.URL
 	route   route
 	oneShot bool
-	fresh   bool // only a new connection will do
+	// newerThan is set for a resend, which only a connection made after the failure may carry.
+	newerThan uint64
 }
 
 // route tells apart the connections to one origin that cannot stand in for each other.
@@ -58,6 +58,11 @@ type route struct {
 	proxy          origin.Origin
 	user, password string // the proxy's
 	http1Only      bool
+}
+
+// accepts reports whether c is on d's route, and new enough.
+func (d *demand) accepts(c *conn) bool {
+	return c.route == d.route && (d.newerThan == 0 || c.serial > d.newerThan && (c.http2 != nil || !c.used))
 }
 
 func (d *demand) secure() bool { return d.origin.Scheme == "https" }
@@ -96,6 +101,11 @@ func (t *Transport) send(r *exchange.Request, need *demand) (*http.Response, err
 		r.Trace.GetConn(need.target().FirstHop())
 	}
 	held, err := t.acquire(need, nil)
+	defer func() { // It also frees the slot after a panic in a trace hook or GetBody.
+		if held.conn != nil && !r.Answered() {
+			_ = held.conn.Release(exchange.Ending{Reason: cmp.Or(held.ending.Reason, exchange.Failed)})
+		}
+	}()
 	for resends := (resends{}); err == nil; {
 		resp, failure := held.conn.roundTrip(r, held.use)
 		if failure.Err == nil {
@@ -103,11 +113,12 @@ func (t *Transport) send(r *exchange.Request, need *demand) (*http.Response, err
 		}
 		held.ending.Reason = failure.Reason
 		if !resends.allow(failure.Stage, held.use, r.Request) || r.Rewind() != nil {
-			_ = held.conn.Release(held.ending)
 			return nil, cmp.Or(abort.Cause(r.Request), failure.Err)
 		}
-		need.fresh = failure.Stage == exchange.Unsent || failure.Stage == exchange.Unanswered
-		held, err = t.acquire(need, &held)
+		failed := held
+		failed.died = failure.Stage == exchange.Unsent || failure.Stage == exchange.Unanswered
+		held = lease{}
+		held, err = t.acquire(need, &failed)
 	}
 	return nil, err
 }

@@ -1,10 +1,13 @@
 package pool_test
 
 import (
+	"context"
 	"crypto/x509"
 	"errors"
 	"io"
+	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"os"
 	"reflect"
@@ -139,4 +142,18 @@ func TestARequestIsNotChanged(t *testing.T) {
 		Equal(t, "header", req.Header, http.Header{"X-A": {"b"}})
 		Equal(t, "same body and request", req.Body == body && resp.Request == req, true)
 	})
+}
+
+func TestADialerMayLeaveItsSocketBlocking(t *testing.T) {
+	server, p := Start(t, Plain, Say("ok")), newPool(t)
+	p.Base.DialContext = func(context.Context, string, string) (net.Conn, error) {
+		conn, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(netip.MustParseAddrPort(server.Listener.Addr().String())))
+		if file, err := conn.File(); err == nil {
+			file.Fd() // The old way to reach setsockopt.
+			_ = file.Close()
+		}
+		return conn, err
+	}
+	getOK(t, p, server.URL)
+	getOK(t, p, server.URL)
 }

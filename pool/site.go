@@ -75,14 +75,11 @@ func (t *Transport) serve(w *waiter, now time.Time) bool {
 // take leases a connection that meets need, if there is one, and gets rid of
 // the spent ones that it meets.
 func (t *Transport) take(s *site, need *demand, now time.Time) lease {
-	if need.fresh {
-		return lease{}
-	}
 	for n := s.shared.front; n != nil; {
 		c := n.item
 		n = n.next
 		switch {
-		case c.route != need.route || c.users > 0 && !c.settled():
+		case !need.accepts(c) || c.users > 0 && !c.settled():
 		case !t.usable(c, now):
 			t.retire(c, exchange.Expired)
 		case c.http2.Reserve():
@@ -95,7 +92,7 @@ func (t *Transport) take(s *site, need *demand, now time.Time) lease {
 		c := n.item
 		n = n.prev
 		switch {
-		case c.route != need.route:
+		case !need.accepts(c):
 		case t.usable(c, now):
 			return t.lend(c, need, now)
 		default:
@@ -124,8 +121,8 @@ func (t *Transport) makeRoom(s *site) {
 	}
 	first := s.queue.front.item
 	for n := s.shared.front; n != nil; n = n.next {
-		// One on the waiter's own route is winding down a stream, and will serve it shortly.
-		if c := n.item; c.users == 0 && (first.fresh || c.route != first.route) {
+		// One that the waiter accepts is winding down a stream, and will serve it shortly.
+		if c := n.item; c.users == 0 && !first.accepts(c) {
 			t.retire(c, exchange.Evicted)
 			return
 		}

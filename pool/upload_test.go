@@ -2,10 +2,12 @@ package pool_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -176,4 +178,43 @@ func TestClosingTheResponseEndsABlockedUpload(t *testing.T) {
 			getOK(t, p, server.URL)
 		}
 	})
+}
+
+// shortWriter times out part-way through each write.
+type shortWriter struct{ net.Conn }
+
+func (c shortWriter) Write(p []byte) (int, error) {
+	n, _ := c.Conn.Write(p[:len(p)-1])
+	return n, os.ErrDeadlineExceeded
+}
+
+func TestAHalfWrittenRequestEndsItsConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := over(t, &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+			client, server := net.Pipe()
+			go func() {
+				_, _ = server.Read(make([]byte, 1000))
+				_, _ = io.WriteString(server, OK("ok"))
+			}()
+			return shortWriter{client}, nil
+		}})
+		Want(t, 200, "ok")(p.RoundTrip(Post(t.Context(), "http://a", "data")))
+		Equal(t, "open", p.Stats().Open, 0)
+	})
+}
+
+func TestAnEarlySuccessLetsTheCallerFinishItsUpload(t *testing.T) {
+	got := make(chan string)
+	server := Script(t, Plain, func(c *Conn) {
+		req := c.Head()
+		c.Send(OK("accepted"))
+		data, _ := io.ReadAll(req.Body)
+		got <- string(data)
+	})
+	body, w := io.Pipe()
+	resp := Open(t)(newPool(t).RoundTrip(NewRequest(t.Context(), "POST", server.URL, body)))
+	_, _ = io.WriteString(w, "hello")
+	_ = w.Close()
+	Equal(t, "upload", <-got, "hello")
+	Want(t, 200, "accepted")(resp, nil)
 }

@@ -72,6 +72,9 @@ func (t *Transport) acquire(need *demand, failed *lease) (lease, error) {
 			return held, nil
 		}
 	}
+	if failed != nil && failed.died {
+		need.newerThan = t.serial
+	}
 	w, _ := t.waiters.Get().(*waiter)
 	if w == nil {
 		w = &waiter{ready: make(chan struct{}, 1)}

@@ -18,12 +18,13 @@ var bodyHeaders = []string{
 
 // chain is a request and its hops so far. A value never changes once a response carries it.
 type chain struct {
-	policy Policy
-	first  *http.Request
-	last   *http.Request // as it was sent
-	hops   int
-	left   bool // some hop went where credentials may not
-	moved  bool // some hop changed the scheme, host or port
+	policy  Policy
+	first   *http.Request
+	last    *http.Request // as it was sent
+	hops    int
+	left    bool // some hop went where credentials may not
+	demoted bool // some redirect was a 301 or 302, where http.Client turns any method into GET
+	moved   bool // some hop changed the scheme, host or port
 }
 
 func startChain(policy Policy, req *http.Request) chain {
@@ -40,7 +41,8 @@ func (c chain) judge(status int, target *url.URL) error {
 		return ErrInsecure
 	case c.policy.reach == sameHost && origin.Of(target).Host != origin.Of(c.first.URL).Host:
 		return fmt.Errorf("%w: %v, and %s is another host", ErrPolicy, c.policy, target.Hostname())
-	case keepsBody && !replay.Possible(c.last):
+	// http.Client looks at the first request's body even when an earlier hop has dropped it.
+	case keepsBody && !replay.Possible(c.last), status >= http.StatusTemporaryRedirect && !replay.Possible(c.first):
 		return ErrStreamedBody
 	case c.hops >= c.policy.limit:
 		return layer.TooManyRedirects(c.policy.limit)
@@ -54,8 +56,12 @@ func (c chain) extend(hop *http.Request) chain {
 		upgrade := from.Host == to.Host && from.Scheme == "http" && to.Scheme == "https"
 		c.moved, c.left = true, c.left || !upgrade
 	}
-	c.last, c.hops = hop, c.hops+1
+	c.last, c.hops, c.demoted = hop, c.hops+1, c.demotes(hop)
 	return c
+}
+
+func (c chain) demotes(hop *http.Request) bool {
+	return c.demoted || hop.Response != nil && hop.Response.StatusCode < http.StatusSeeOther
 }
 
 // nextMethod returns the method of the hop after this status, and whether it has a body.
@@ -80,7 +86,7 @@ func (c chain) nextMethod(status int) (method string, keepsBody bool) {
 // still needs its body from GetBody.
 func (c chain) mendMethod(hop *http.Request) (needsBody bool) {
 	method, keepsBody := c.nextMethod(hop.Response.StatusCode)
-	if hop.Method != http.MethodGet && hop.Method != method || replay.HasBody(hop) {
+	if replay.HasBody(hop) || hop.Method != method && (hop.Method != http.MethodGet || !c.demotes(hop)) {
 		return false
 	}
 	hop.Method = method

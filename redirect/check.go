@@ -1,6 +1,7 @@
 package redirect
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 
@@ -12,13 +13,6 @@ import (
 type approval struct {
 	hop *http.Request // the client's own, before any middleware
 	jar http.CookieJar
-}
-
-func approvalOf(hop *http.Request) (approval, bool) {
-	for a := range layer.Notes[approval](hop.Response) {
-		return a, true
-	}
-	return approval{}, false
 }
 
 // CheckRedirect returns a function for the CheckRedirect field of a client that
@@ -39,6 +33,8 @@ func (t *Transport) CheckRedirect(jar http.CookieJar, next func(*http.Request, [
 		err := t.approve(hop, via, jar, next)
 		if err == http.ErrUseLastResponse { //nolint:errorlint // http.Client compares it so.
 			replay.CloseBody(hop)
+		} else if err != nil {
+			_ = hop.Response.Body.Close() // http.Client would wait for it first.
 		}
 		return err
 	}
@@ -53,6 +49,7 @@ func (t *Transport) approve(hop *http.Request, via []*http.Request, jar http.Coo
 		return err
 	}
 	needsBody := before.mendMethod(hop)
+	method := hop.Method
 	if next != nil {
 		if err := next(hop, via); err != nil {
 			return err
@@ -61,23 +58,22 @@ func (t *Transport) approve(hop *http.Request, via []*http.Request, jar http.Coo
 			return err
 		}
 	}
+	layer.Leave(hop.Response, before.last, mended{})
 	if before.extend(hop).left {
 		stripAddress(hop)
+		hop.Header = hop.Header.Clone()     // next may have given hop the caller's own.
 		removeHeaders(hop.Header, "Cookie") // The Jar adds its own after this.
 		layer.Leave(hop.Response, before.last, approval{hop, jar})
 	}
 	_ = hop.Response.Body.Close()
-	if needsBody && !replay.HasBody(hop) && hop.GetBody != nil {
+	if needsBody && hop.Method == method && !replay.HasBody(hop) && hop.GetBody != nil {
 		return fetchBody(hop)
 	}
 	return nil
 }
 
 func stopIfRefused(before chain, hop *http.Request) error {
-	reason := before.judge(hop.Response.StatusCode, hop.URL)
-	if reason == nil {
-		reason = judgeAll(hop.Response, hop.URL)
-	}
+	reason := cmp.Or(before.judge(hop.Response.StatusCode, hop.URL), strictest(hop.Response))
 	if reason == nil || errors.Is(reason, ErrTooMany) {
 		return reason
 	}

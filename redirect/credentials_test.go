@@ -147,3 +147,42 @@ func TestAHostOverrideDoesNotCarryTheJarsCookiesAway(t *testing.T) {
 		Equal(t, "cookies at home", fmt.Sprint(jar.Cookies(&url.URL{Scheme: "http", Host: "inner"})), "[login=secret]")
 	})
 }
+
+func TestACookieThatTheRedirectSetsAgainStillStaysAtHome(t *testing.T) {
+	for _, target := range []string{"http://a.example.com/", "http://example.com:81/"} {
+		eachClient(t, func(t *testing.T, w *web) {
+			w.layer.Policy = redirect.AnyHost(5)
+			w.client.Transport = RoundTripFunc(func(r *http.Request) (*http.Response, error) {
+				r.Header.Set("Cookie", "session=secret") // In place, as careless middleware does it.
+				return w.layer.RoundTrip(r)
+			})
+			w.move("example.com/", 302, target, "Set-Cookie", "session=secret; Max-Age=3600")
+			w.follow(t, Get(t.Context(), "http://example.com/"))
+			Equal(t, "cookies", w.seen("Cookie"), []string{"session=secret", ""})
+		})
+	}
+}
+
+func TestACookieThatMiddlewareLearnsOnTheWayGoesOnlyWhereItBelongs(t *testing.T) {
+	eachClient(t, func(t *testing.T, w *web) {
+		w.layer.Policy = redirect.AnyHost(5)
+		w.above(func(r *http.Request) {
+			if r.Response != nil {
+				r.AddCookie(r.Response.Cookies()[0])
+			}
+		})
+		w.move("example.com/", 302, "http://other/", "Set-Cookie", "session=secret")
+		w.follow(t, Get(t.Context(), "http://example.com/"))
+		Equal(t, "cookies", w.seen("Cookie"), []string{"", ""})
+	})
+}
+
+func TestTheCallersHeaderIsNotChangedWhenCheckRedirectSharesIt(t *testing.T) {
+	eachClient(t, func(t *testing.T, w *web) {
+		w.checkWith(func(hop *http.Request, via []*http.Request) error { hop.Header = via[0].Header; return nil })
+		w.move("example.com/", 302, "http://example.com:81/")
+		req := Get(t.Context(), "http://example.com/", "Cookie", "session=secret")
+		w.follow(t, req)
+		Equal(t, "sent, and kept", append(w.seen("Cookie"), req.Header.Get("Cookie")), []string{"session=secret", "", "session=secret"})
+	})
+}

@@ -27,11 +27,20 @@ func Location(resp *http.Response) (*url.URL, error) {
 			return nil, errMalformedLocation
 		}
 		if resp.Request != nil && resp.Request.URL != nil {
-			target = resp.Request.URL.ResolveReference(target)
+			target = withFragment(resp.Request.URL.ResolveReference(target), resp.Request.URL)
 		}
 		return target, nil
 	}
 	return nil, http.ErrNoLocation
+}
+
+// withFragment lets a target without a fragment inherit one (RFC 9110, section 10.2.2).
+func withFragment(target, from *url.URL) *url.URL {
+	if target.Fragment == "" && from.Fragment != "" {
+		target = new(*target)
+		target.Fragment, target.RawFragment = from.Fragment, from.RawFragment
+	}
+	return target
 }
 
 func hideLocation(header http.Header) {

@@ -109,6 +109,8 @@ func TestAHopThatNeedsAStreamedBodyAgainIsRefused(t *testing.T) {
 		}
 		w.move("example.com/", 303, "/b")
 		w.follow(t, streamed())
+		w.move("example.com/b", 307, "/c") // http.Client itself stops here.
+		WantIs(t, redirect.Refusal(Want(t, 307, "307")(w.client.Do(streamed()))), redirect.ErrStreamedBody)
 	})
 }
 
@@ -181,6 +183,8 @@ func TestARedirectWhoseOwnBodyStallsIsFollowedAtOnce(t *testing.T) {
 			Hang(out, r)
 		}
 		w.follow(t, Get(t.Context(), scheme+"://example.com/"))
+		_, err := w.client.Do(Get(redirect.WithPolicy(t.Context(), redirect.SameHost(0)), scheme+"://example.com/"))
+		WantIs(t, err, redirect.ErrTooMany)
 	}
 }
 
@@ -214,6 +218,39 @@ func TestStackedLayersKeepTheirOwnStateAndTheStrictestWins(t *testing.T) {
 			w.wantRefused(t, Get(t.Context(), "http://example.com/"), 302, "http://other/", redirect.ErrPolicy)
 		})
 	}
+}
+
+func TestAGETThatTheCallerMeantIsNotTurnedBackIntoAnEarlierMethod(t *testing.T) {
+	intoGET := func(r *http.Request) *http.Request {
+		r.Method, r.Body, r.GetBody, r.ContentLength = "GET", nil, nil, 0
+		return r
+	}
+	eachClient(t, func(t *testing.T, w *web) {
+		for _, status := range []int{302, 307} {
+			w.move("example.com/", status, "/b")
+			resp := w.follow(t, NewRequest(t.Context(), "PUT", "http://example.com/", strings.NewReader("data")))
+			w.follow(t, intoGET(resp.Request.Clone(t.Context())))
+			Equal(t, "a copy of the final request", w.take()[2].Method, "GET")
+		}
+		w.checkWith(func(hop *http.Request, _ []*http.Request) error { intoGET(hop); return nil })
+		w.follow(t, Post(t.Context(), "http://example.com/", "data"))
+		Equal(t, "after CheckRedirect", w.take()[1].Method, "GET")
+	})
+}
+
+func TestMiddlewareAboveMayRewriteTheHost(t *testing.T) {
+	eachClient(t, func(t *testing.T, w *web) {
+		w.above(func(r *http.Request) { r.URL.Host, r.Host = "example.com", "" })
+		w.move("example.com/", 302, "/b")
+		w.follow(t, Get(t.Context(), "http://service/"))
+	})
+}
+
+func TestAHopInheritsTheFragment(t *testing.T) {
+	eachClient(t, func(t *testing.T, w *web) {
+		w.move("example.com/", 302, "/b")
+		Equal(t, "fragment", w.follow(t, Get(t.Context(), "http://example.com/#part")).Request.URL.Fragment, "part")
+	})
 }
 
 func ExampleRefusal() {

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
+	"strings"
 
 	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/replay"
@@ -36,6 +36,7 @@ type state struct {
 	chain
 	cookies cookieLog
 	body    *keptBody
+	verdict error // on the hop to the Location
 }
 
 // RoundTrip implements [http.RoundTripper]. For a hop that it refuses, it sends
@@ -63,7 +64,10 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 func (t *Transport) CloseIdleConnections() { layer.CloseIdle(t.Next) }
 
 func (t *Transport) policyFor(req *http.Request) Policy {
-	override, _ := req.Context().Value(policyKey{}).(Policy)
+	override, set := req.Context().Value(policyKey{}).(Policy)
+	if set && layer.Insists(req.Context(), t) {
+		override = Policy{}
+	}
 	return cmp.Or(override, t.Policy, SameHost(defaultLimit))
 }
 
@@ -77,13 +81,21 @@ func (t *Transport) sendHop(req *http.Request, before *state) (*http.Response, e
 	if hop.Header = req.Header.Clone(); hop.Header == nil {
 		hop.Header = http.Header{}
 	}
-	if before.mendMethod(hop) {
-		if err := fetchBody(hop); err != nil {
-			return nil, err
+	hop.URL = withFragment(hop.URL, before.last.URL)
+	if _, done := layer.Note[mended](req.Response); !done {
+		if before.mendMethod(hop) {
+			if err := fetchBody(hop); err != nil {
+				return nil, err
+			}
 		}
+		layer.Annotate(hop, mended{})
 	}
 	c := before.extend(hop)
-	t.stripCredentials(hop, c, before.cookies.jarTest(req))
+	if t.stripCredentials(hop, c); c.left {
+		if cookies := before.cookies.fromJar(req); len(cookies) > 0 {
+			hop.Header.Set("Cookie", strings.Join(cookies, "; "))
+		}
+	}
 	resp, err := t.send(hop, c, before.cookies)
 	if err == nil && c.left && overridesHost(req) {
 		resp.Header.Del("Set-Cookie") // The Jar would file them under the home host.
@@ -102,12 +114,16 @@ func (t *Transport) send(req *http.Request, c chain, cookies cookieLog) (*http.R
 	layer.Leave(resp, req, s)
 	target, err := tidyLocation(resp, req.URL)
 	if err == nil {
-		s.body.wanted.Store(s.judge(resp.StatusCode, target) != nil)
+		s.verdict = s.judge(resp.StatusCode, target)
+		s.body.wanted.Store(s.verdict != nil)
 	} else if c.policy.reach == never {
 		hideLocation(resp.Header) // http.Client would fail on it before it asks anyone.
 	}
 	return resp, nil
 }
+
+// mended is the note that a hop's method and body are as they are meant to be.
+type mended struct{}
 
 // refused is the note on a response whose hop was refused.
 type refused struct{ reason error }
@@ -135,24 +151,23 @@ func handBack(hop *http.Request, body *keptBody, reason error) *http.Response {
 // [http.ErrNoLocation], or one for a malformed Location. It returns nil for any
 // other response, and for a redirect that no [Transport] objects to.
 func Refusal(resp *http.Response) error {
-	for note := range layer.Notes[refused](resp) {
+	if note, found := layer.Note[refused](resp); found {
 		return note.reason
 	}
 	if resp == nil || !layer.IsRedirectStatus(resp.StatusCode) {
 		return nil
 	}
-	target, err := Location(resp)
-	if err != nil {
+	if _, err := Location(resp); err != nil {
 		return err
 	}
-	return judgeAll(resp, target)
+	return strictest(resp)
 }
 
-// judgeAll asks every layer that resp came through, so that the strictest wins.
-func judgeAll(resp *http.Response, target *url.URL) error {
+// strictest returns the first objection of any layer that resp came through.
+func strictest(resp *http.Response) error {
 	for s := range layer.Notes[*state](resp) {
-		if err := s.judge(resp.StatusCode, target); err != nil {
-			return err
+		if s.verdict != nil {
+			return s.verdict
 		}
 	}
 	return nil

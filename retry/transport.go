@@ -1,8 +1,10 @@
 package retry
 
 import (
+	"errors"
 	"io"
 	"net/http"
+	"net/url"
 
 	"github.com/steady/steady/internal/attempt"
 	"github.com/steady/steady/internal/layer"
@@ -57,10 +59,15 @@ func (t *Transport) try(s *sender, body io.ReadCloser) attempt.Outcome {
 		out.Body = s.lend(body)
 	}
 	resp, err := layer.Send(t.Next, out)
+	// Next may be a client in disguise, which follows redirects itself.
+	var redirected bool
 	if err == nil {
+		redirected = resp.Request != nil && resp.Request.Response != out.Response
 		layer.Restore(resp, s.req, out)
+	} else {
+		_, redirected = errors.AsType[*url.Error](err)
 	}
-	return attempt.Outcome{Response: resp, Err: err, Again: s.judge(resp, err, false)}
+	return attempt.Outcome{Response: resp, Err: err, Again: s.judge(resp, err, redirected)}
 }
 
 // CloseIdleConnections passes the call on to Next.

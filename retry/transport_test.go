@@ -379,3 +379,44 @@ func TestASenselessPolicyIsRefused(t *testing.T) {
 		Equal(t, "closes", body.Closes.Load(), 2)
 	}
 }
+
+func TestAProxysRefusalIsRetriedOnlyIfItMayPass(t *testing.T) {
+	for status, attempts := range map[int]int{407: 1, 503: 3} {
+		proxy := Start(t, Plain, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) })
+		base := Base()
+		base.Proxy = http.ProxyURL(Get(t.Context(), proxy.URL).URL)
+		_, err := quick(t, pool.From(base)).RoundTrip(Post(t.Context(), "https://example.com", "x"))
+		WantError(t, err, http.StatusText(status))
+		Equal(t, "attempts", proxy.Requests(), attempts)
+	}
+}
+
+func TestABodysOwnDialErrorDoesNotProveThatItsPOSTNeverLeft(t *testing.T) {
+	eachNext(t, func(t *testing.T, proto Protocol, r *retry.Transport) {
+		body, w := io.Pipe()
+		upstream := &net.OpError{Op: "dial", Err: errors.New("refused")}
+		server := Start(t, proto, func(_ http.ResponseWriter, req *http.Request) {
+			w.CloseWithError(upstream)
+			_, _ = io.Copy(io.Discard, req.Body)
+		})
+		req := NewRequest(t.Context(), "POST", server.URL, body)
+		req.GetBody = Post(t.Context(), server.URL, "again").GetBody
+		_, err := r.RoundTrip(req)
+		WantIs(t, err, upstream)
+		Equal(t, "requests", server.Requests(), 1)
+	})
+}
+
+func TestAPOSTIsNotRepeatedWhenNextFollowedARedirectItself(t *testing.T) {
+	gone := Start(t, Plain, Say(""))
+	gone.Close()
+	for _, location := range []string{"/receipt", gone.URL} {
+		server := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Location", location)
+			w.WriteHeader(map[string]int{"POST": 303, "GET": 429}[r.Method])
+		})
+		r := quick(t, RoundTripFunc((&http.Client{Transport: Base()}).Do))
+		_, _ = Text(r.RoundTrip(Post(t.Context(), server.URL, "pay")))
+		Equal(t, "retries", r.Stats().Retries, 0)
+	}
+}

@@ -115,14 +115,18 @@ func (d *Dialer) connectTunnel(ctx context.Context, conn *socket.Conn, target Ta
 	}
 	if hook := d.base.OnProxyConnectResponse; hook != nil {
 		if err := hook(ctx, target.Proxy, req, resp); err != nil {
-			return err
+			return fault.Final(err)
 		}
 	}
-	if resp.StatusCode/100 != 2 { // RFC 9110, section 9.3.6.
-		_, phrase, _ := strings.Cut(resp.Status, " ")
-		return fmt.Errorf("proxy %s refused CONNECT: %d %s", target.FirstHop(), resp.StatusCode, cmp.Or(phrase, "unknown status code"))
+	if resp.StatusCode/100 == 2 { // RFC 9110, section 9.3.6.
+		return nil
 	}
-	return nil
+	_, phrase, _ := strings.Cut(resp.Status, " ")
+	err = fmt.Errorf("proxy %s refused CONNECT: %d %s", target.FirstHop(), resp.StatusCode, cmp.Or(phrase, "unknown status code"))
+	if resp.StatusCode/100 != 5 && resp.StatusCode != http.StatusTooManyRequests {
+		return fault.Final(err)
+	}
+	return err
 }
 
 func (d *Dialer) connectRequest(ctx context.Context, target Target) (req *http.Request, err error) {

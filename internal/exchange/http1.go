@@ -102,8 +102,8 @@ func (c *HTTP1) RoundTrip(r *Request, use Use) (*http.Response, Failure) {
 	if err == nil {
 		shape, err = c.readHead(r, &x, &resp.Response)
 	}
-	if x.deadline != nil && !x.deadline.Stop() {
-		shape.Reusable = false // The timer is closing the socket.
+	if x.deadline != nil && !x.deadline.Stop() || x.writeErr != nil {
+		shape.Reusable = false // The timer is closing the socket, or the server waits for the request's rest.
 	}
 	if err != nil {
 		stop()

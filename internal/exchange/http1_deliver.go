@@ -63,7 +63,9 @@ func (c *HTTP1) deliver(r *Request, x *call, resp *response, shape wire.Shape, s
 		end.ending.ServerLimit = keepalive.ServerLimit(resp.Header)
 	}
 	switching := resp.StatusCode == http.StatusSwitchingProtocols && WantsUpgrade(resp.Header)
-	arrived := !switching && c.takeWhole(&x.in, resp, shape)
+	// A caller may go on feeding its upload until it has read the answer.
+	duplex := x.upload != nil && x.upload.open() && resp.StatusCode < http.StatusMultipleChoices && shape.Framing != keepalive.NoBody
+	arrived := !switching && !duplex && c.takeWhole(&x.in, resp, shape)
 	if arrived && x.upload != nil && end.ending.Reason == Finished {
 		x.upload.finished()
 	}
@@ -75,6 +77,9 @@ func (c *HTTP1) deliver(r *Request, x *call, resp *response, shape wire.Shape, s
 		return abort.Cause(r.Request)
 	case ourFault != nil && (!sure || resp.StatusCode < http.StatusMultipleChoices):
 		return *ourFault // A success is no answer to a request whose body failed.
+	}
+	r.answered = true
+	switch {
 	case interrupted:
 		end.conclude(Canceled)
 	case switching:

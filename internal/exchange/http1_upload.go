@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/steady/steady/internal/buffer"
@@ -25,6 +26,7 @@ type upload struct {
 	proceed  chan bool     // nil unless the body waits for 100 Continue
 	done     chan struct{} // closed when the goroutine ends
 	patience sync.Once
+	unread   atomic.Int64 // of the body; 0 once it cannot keep the goroutine waiting, negative while unknown
 
 	mu       sync.Mutex
 	deadline *time.Timer // limits the wait for the head
@@ -39,6 +41,7 @@ func startUpload(c *HTTP1, r *Request) *upload {
 		conn: c, envelope: r.envelope, body: r.lend(), trailer: &r.Trailer, trace: r.Trace,
 		done: make(chan struct{}), mayWrite: true,
 	}
+	u.unread.Store(u.envelope.Length)
 	if r.expectsContinue() {
 		u.proceed = make(chan bool, 1)
 	}
@@ -103,9 +106,9 @@ func (u *upload) sendBody() error {
 	defer buf.Free()
 	switch {
 	case u.envelope.Chunked:
-		return wire.WriteChunked(u, u.body, u.trailer, buf.B)
+		return wire.WriteChunked(u, u, u.trailer, buf.B)
 	case u.envelope.Length > 0:
-		return wire.WriteSized(u, u.body, u.envelope.Length, buf.B)
+		return wire.WriteSized(u, u, u.envelope.Length, buf.B)
 	}
 	_, err := io.CopyBuffer(u, u.body, buf.B)
 	return err
@@ -117,6 +120,7 @@ func (u *upload) sendDirect(source io.Reader, size int64) (err error) {
 	if size != length {
 		return wire.LengthError(length, size)
 	}
+	u.unread.Store(0)
 	var sent int64
 	file, isFile := source.(*os.File)
 	sink, takesFiles := u.conn.sock.Public().(io.ReaderFrom)
@@ -142,6 +146,18 @@ func readable(file *os.File) bool {
 	_, err := file.Read(make([]byte, 1))
 	return err == nil || err == io.EOF
 }
+
+// Read reads the body, and notes its end.
+func (u *upload) Read(p []byte) (int, error) {
+	n, err := u.body.Read(p)
+	if u.unread.Add(-int64(n)); err != nil {
+		u.unread.Store(0)
+	}
+	return n, err
+}
+
+// open reports whether the body may have more to give.
+func (u *upload) open() bool { return u.unread.Load() != 0 && !isClosed(u.done) }
 
 // Write sends to the socket, and tells its failures apart from the body's.
 func (u *upload) Write(p []byte) (int, error) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/steady/steady/internal/abort"
 	"github.com/steady/steady/internal/fault"
+	"github.com/steady/steady/internal/replay"
 	"github.com/steady/steady/internal/socket"
 )
 
@@ -92,8 +93,11 @@ func (c *HTTP2) Unreserve() { c.client.Release() }
 // it got a GOAWAY, or is full of resets that the server has not confirmed.
 // Otherwise a failed Reserve only means that a stream is still winding down.
 func (c *HTTP2) Spent() bool {
-	return (c.client.InFlight() == 0 || c.cutShort.Load()) && c.client.Available() == 0
+	return (c.client.InFlight() == 0 || c.cutShort.Load()) && !c.HasRoom()
 }
+
+// HasRoom reports whether the connection would take another request now.
+func (c *HTTP2) HasRoom() bool { return c.client.Available() > 0 }
 
 // Closed reports whether the socket is closed.
 func (c *HTTP2) Closed() bool { return isClosed(c.link.closed) }
@@ -106,7 +110,7 @@ func (c *HTTP2) OpenBodies() int { return int(c.openBodies.Load()) }
 
 // RoundTrip sends r on a reserved stream.
 func (c *HTTP2) RoundTrip(r *Request, use Use) (*http.Response, Failure) {
-	use.announce(r.Trace, c.link.sock.Public())
+	c.announce(r, use)
 	r.decode()
 	out, loan := r.Request, r.lend()
 	if loan != nil {
@@ -121,15 +125,40 @@ func (c *HTTP2) RoundTrip(r *Request, use Use) (*http.Response, Failure) {
 	// net/http keeps pointing to its Response while the stream is open, so the caller gets another.
 	resp := new(*inner)
 	resp.Request, resp.TLS = r.Request, c.link.sock.TLS
-	if endedWithHead(inner) {
-		c.release(Finished)
+	if r.answered = true; endedWithHead(inner) {
+		c.release(Finished, loan)
 	} else {
 		resp.Body = guard(resp, newHTTP2Stream(c, r.Request, inner, loan))
 	}
 	return resp, Failure{}
 }
 
-func (c *HTTP2) release(reason Reason) {
+// announce gives the stream back if the hook panics.
+func (c *HTTP2) announce(r *Request, use Use) {
+	if r.Trace == nil {
+		return
+	}
+	returned := false
+	defer func() {
+		if !returned {
+			c.Unreserve()
+		}
+	}()
+	use.announce(r.Trace, c.link.sock.Public())
+	returned = true
+}
+
+// release ends a stream's use of the slot. An upload that outlasts the response by a moment is ended.
+func (c *HTTP2) release(reason Reason, upload *replay.Loan) {
+	if uploading(upload) {
+		time.AfterFunc(moment, func() {
+			if uploading(upload) {
+				c.cutShort.Store(true)
+				go c.slot.Changed()
+				_ = upload.Close()
+			}
+		})
+	}
 	c.cutShort.Store(reason != Finished)
 	_ = c.slot.Release(Ending{Reason: reason})
 }
@@ -149,6 +178,8 @@ func (c *HTTP2) failure(r *Request, err error) Failure {
 	}
 	return failure
 }
+
+func uploading(upload *replay.Loan) bool { return upload != nil && !isClosed(upload.Quiet()) }
 
 func isClosed(c <-chan struct{}) bool {
 	select {

@@ -19,6 +19,7 @@ type http2Stream struct {
 	upload *replay.Loan // nil without a request body
 	stop   func() bool  // ends the watch on req
 	ended  atomic.Bool
+	closed atomic.Bool // inner's body
 }
 
 // endedWithHead reports whether the stream ended with its head. net/http then
@@ -29,7 +30,7 @@ func newHTTP2Stream(c *HTTP2, req *http.Request, inner *http.Response, upload *r
 	s := &http2Stream{conn: c, req: req, inner: inner, upload: upload}
 	c.openBodies.Add(1)
 	s.stop = abort.Watch(req, func() {
-		if s.uploading() {
+		if uploading(s.upload) && !s.closed.Swap(true) {
 			s.abortUpload() // net/http does not watch the request while it waits for the body.
 		}
 		s.conclude(Canceled)
@@ -45,7 +46,7 @@ func (s *http2Stream) conclude(reason Reason) {
 		s.stop()
 	}
 	s.conn.openBodies.Add(-1)
-	s.conn.release(reason)
+	s.conn.release(reason, s.upload)
 }
 
 func (s *http2Stream) Read(p []byte) (int, error) {
@@ -64,15 +65,15 @@ func (s *http2Stream) Read(p []byte) (int, error) {
 }
 
 func (s *http2Stream) shut(reason Reason) {
-	if s.uploading() {
+	switch {
+	case s.closed.Swap(true): // Each Close would credit the unread bytes to the connection again.
+	case uploading(s.upload):
 		s.abortUpload()
-	} else {
+	default:
 		_ = s.inner.Body.Close()
 	}
 	s.conclude(reason)
 }
-
-func (s *http2Stream) uploading() bool { return s.upload != nil && !isClosed(s.upload.Quiet()) }
 
 // abortUpload waits only a moment: net/http's Close waits for a Read of the
 // request body, which not every body's Close interrupts.

@@ -29,8 +29,9 @@ type Request struct {
 	Proxied   bool                   // see wire.Envelope
 	ProxyAuth string
 
-	body io.ReadCloser // not yet read or lent; nil if there is none
-	loan *replay.Loan  // the body, once an attempt has it
+	body     io.ReadCloser // not yet read or lent; nil if there is none
+	loan     *replay.Loan  // the body, once an attempt has it
+	answered bool
 
 	// The HTTP/1.1 form, made at the first attempt and kept for the next.
 	envelope wire.Envelope
@@ -73,8 +74,8 @@ func (r *Request) Rewind() (err error) {
 }
 
 // Finish closes the body, unless an attempt is still sending it and will do so.
-func (r *Request) Finish(answered bool) {
-	if r.loan != nil && answered {
+func (r *Request) Finish() {
+	if r.loan != nil && r.answered {
 		r.loan.Forfeit()
 	} else if r.loan != nil {
 		r.body = r.loan.Reclaim()
@@ -84,6 +85,9 @@ func (r *Request) Finish(answered bool) {
 	}
 	r.buf.Free()
 }
+
+// Answered reports whether a response has taken over the duty to release the slot.
+func (r *Request) Answered() bool { return r.answered }
 
 // lend hands the body to an attempt. It returns nil if there is none.
 func (r *Request) lend() *replay.Loan {

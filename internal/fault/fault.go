@@ -53,9 +53,40 @@ func MarkUnsent(err error) error {
 	return unsent{err}
 }
 
+// foreign marks an error that says nothing about this request's connection.
+type foreign struct{ error }
+
+func (e foreign) Unwrap() error { return e.error }
+
+// Disown keeps an error from a request's body, which may itself come from a
+// failed dial, from being taken for proof that the request never left.
+func Disown(err error) error {
+	if Unsent(err) {
+		return foreign{err}
+	}
+	return err
+}
+
+func isForeign(err error) bool {
+	_, ok := errors.AsType[foreign](err)
+	return ok
+}
+
+// Final marks err as [ErrFinal], and leaves its message alone.
+func Final(err error) error { return final{err} }
+
+type final struct{ error }
+
+func (e final) Unwrap() error { return e.error }
+
+func (final) Is(target error) bool { return target == ErrFinal }
+
 // Unsent reports whether err proves that the server did not act on the
 // request, because it never left or was refused.
 func Unsent(err error) bool {
+	if err == nil || isForeign(err) {
+		return false
+	}
 	if _, ok := errors.AsType[unsent](err); ok {
 		return true
 	}
@@ -87,7 +118,7 @@ func Network(err error) bool {
 		return true
 	}
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe) ||
-		Unsent(err) || brokenHTTP2(err) ||
+		Unsent(err) || brokenHTTP2(err) || garbledTLS(err) ||
 		says(err, "http: server closed idle connection", "http: unexpected EOF reading trailer")
 }
 
@@ -96,11 +127,17 @@ func rejectedTLS(err error) bool {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return true
 	}
-	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
-		return true
+	if garbledTLS(err) {
+		return false
 	}
 	// crypto/tls reports an alert as a *net.OpError, and its other refusals as text.
 	return says(err, "remote error: tls: ", "local error: tls: ", "tls: ", "x509: ")
+}
+
+// garbledTLS reports whether a record was damaged on its way, or the peer had a mishap.
+func garbledTLS(err error) bool {
+	return says(err, "tls: bad record MAC", "tls: record overflow", "tls: internal error",
+		"tls: oversized record received", "tls: received record with version")
 }
 
 // says reports whether an error in err's chain starts with one of the phrases.

@@ -24,14 +24,14 @@ func (e streamError) Error() string { return fmt.Sprintf("stream %d: code %d", e
 // RefusedStream reports whether an HTTP/2 server answered REFUSED_STREAM.
 func RefusedStream(err error) bool {
 	stream, ok := errors.AsType[streamError](err)
-	return ok && stream.Code == codeRefusedStream
+	return ok && stream.Code == codeRefusedStream && !isForeign(err)
 }
 
 // Shunned reports whether an HTTP/2 connection turned the request away unread:
 // it was past a GOAWAY's last stream, or the connection had stopped taking
 // requests. net/http tells these only by their text.
 func Shunned(err error) bool {
-	return says(err,
+	return !isForeign(err) && says(err,
 		"http2: Transport received Server's graceful shutdown GOAWAY",
 		"http2: Transport received GOAWAY from server",
 		"http2: client conn not usable",

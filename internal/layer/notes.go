@@ -48,6 +48,21 @@ func Leave[T any](resp *http.Response, req *http.Request, value T) {
 	resp.Request = req.WithContext(context.WithValue(req.Context(), notesKey{}, &note{value, notesOn(req)}))
 }
 
+// Annotate adds a note to what hop alone knows of the redirect before it. Since
+// hop becomes the final Response.Request, the note is there if a caller sends that again.
+func Annotate[T any](hop *http.Request, value T) {
+	hop.Response = new(*hop.Response)
+	Leave(hop.Response, hop, value)
+}
+
+// Note returns the outermost note of type T on resp.
+func Note[T any](resp *http.Response) (value T, found bool) {
+	for value := range Notes[T](resp) {
+		return value, true
+	}
+	return value, false
+}
+
 // Notes yields the notes of type T on resp, which may be nil, from the outermost layer's on.
 func Notes[T any](resp *http.Response) iter.Seq[T] {
 	return func(yield func(T) bool) {

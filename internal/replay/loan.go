@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/steady/steady/internal/abort"
+	"github.com/steady/steady/internal/fault"
 )
 
 var errReadAfterClose = errors.New("http: read on closed request body")
@@ -44,7 +45,10 @@ func (l *Loan) Read(p []byte) (n int, err error) {
 		return 0, errReadAfterClose
 	}
 	defer l.leave(&err)
-	return l.body.Read(p)
+	if n, err = l.body.Read(p); err != nil && err != io.EOF {
+		err = fault.Disown(err)
+	}
+	return n, err
 }
 
 // Direct calls send with the [Memory] or regular *os.File behind the loan, which

@@ -7,6 +7,8 @@ import (
 	"net"
 	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // descriptor reads from a socket without waiting.
@@ -33,7 +35,10 @@ func descriptorOf(conn net.Conn) *descriptor {
 	d.recv = d.receive
 	switch conn.(type) {
 	case *net.TCPConn, *net.UnixConn:
-		d.bare = true
+		_ = raw.Control(func(fd uintptr) { // A dialer that used File().Fd() has made the socket block.
+			flags, err := unix.FcntlInt(fd, unix.F_GETFL, 0)
+			d.bare = err == nil && flags&unix.O_NONBLOCK != 0
+		})
 	}
 	return d
 }

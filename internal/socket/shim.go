@@ -4,6 +4,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"time"
 
 	"github.com/steady/steady/internal/buffer"
 )
@@ -17,6 +18,7 @@ type shim struct {
 	polling bool
 	fd      *descriptor // nil where there is none
 	parked  *parkedRead // stands in for the descriptor
+	brimful bool        // the last read filled its buffer, so more may have arrived with it
 }
 
 // parkedRead is a Read that waits on a goroutine of its own, so that its
@@ -26,6 +28,7 @@ type parkedRead struct {
 	buf           *buffer.Buffer
 	data          []byte
 	err           error
+	brimful       bool
 }
 
 func (s *shim) Read(p []byte) (int, error) {
@@ -33,15 +36,19 @@ func (s *shim) Read(p []byte) (int, error) {
 		if s.fd != nil {
 			return s.fd.poll(s.Conn, p)
 		}
-		if s.park(); !s.parked.finished() {
+		if s.park(); !s.parked.finished(s.brimful) {
+			s.brimful = false
 			return 0, os.ErrDeadlineExceeded
 		}
 	}
 	read := s.parked
 	if read == nil {
-		return s.Conn.Read(p)
+		n, err := s.Conn.Read(p)
+		s.brimful = n == len(p)
+		return n, err
 	}
 	<-read.done
+	s.brimful = read.brimful
 	n := copy(p, read.data)
 	if read.data = read.data[n:]; len(read.data) > 0 {
 		return n, nil
@@ -61,15 +68,20 @@ func (s *shim) park() {
 		defer close(read.done)
 		close(read.started)
 		n, err := s.Conn.Read(read.buf.B)
-		read.data, read.err = read.buf.B[:n], err
+		read.data, read.err, read.brimful = read.buf.B[:n], err, n == len(read.buf.B)
 	}()
 }
 
 // finished gives the goroutine its turn first, so that it reports bytes that
-// had arrived before it was parked.
-func (r *parkedRead) finished() bool {
-	const turns = 4
-	<-r.started
+// had arrived before it was parked. Where such bytes are likely, it waits a little.
+func (r *parkedRead) finished(likely bool) bool {
+	const turns, patience = 4, 10 * time.Millisecond
+	if <-r.started; likely {
+		select {
+		case <-r.done:
+		case <-time.After(patience):
+		}
+	}
 	for range turns {
 		select {
 		case <-r.done:

@@ -4,15 +4,18 @@
 package splice
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/steady/steady/internal/httpdate"
+	"github.com/steady/steady/internal/redact"
 )
 
 // ErrMismatch is matched by the reasons why a response does not continue a body.
@@ -24,6 +27,7 @@ type Version struct {
 	Strong             bool   // the validator changes whenever a byte does
 	Encoding           string // Content-Encoding
 	Total              int64  // -1 if unknown
+	Resource           string // see [Version.Pin]; "" if a part may come from any URL
 }
 
 // VersionOf describes a response that holds the whole body. It reports false if
@@ -37,7 +41,7 @@ func VersionOf(resp *http.Response) (v Version, spliceable bool) {
 		date, ok := httpdate.Parse(resp.Header.Get("Date"))
 		v.Strong = ok && date.Sub(modified) >= time.Second
 	}
-	return v, resp.StatusCode == http.StatusOK && !resp.Uncompressed && !Partial(resp)
+	return v, resp.StatusCode == http.StatusOK && !resp.Uncompressed && !Partial(resp, false)
 }
 
 func describe(header http.Header) Version {
@@ -48,14 +52,18 @@ func describe(header http.Header) Version {
 	return Version{ETag: header.Get("Etag"), LastModified: header.Get("Last-Modified"), Encoding: encoding}
 }
 
-// Partial reports whether resp admits, whatever its status, to holding less than the whole.
-func Partial(resp *http.Response) bool {
+// Partial reports whether resp admits, whatever its status, to holding less than
+// the whole. A Content-Range that makes no sense counts only if a Range was asked for.
+func Partial(resp *http.Response, asked bool) bool {
 	text := resp.Header.Get("Content-Range")
 	if text == "" {
 		return resp.StatusCode == http.StatusPartialContent
 	}
 	span, ok := parseContentRange(text)
-	return !ok || span.Start != 0 || span.End != span.Total || resp.ContentLength >= 0 && resp.ContentLength != span.End
+	if !ok {
+		return asked || resp.StatusCode == http.StatusPartialContent
+	}
+	return span.Start != 0 || span.End != span.Total || resp.ContentLength >= 0 && resp.ContentLength != span.End
 }
 
 // Ask sets the headers that ask for the bytes from start up to end, which is
@@ -76,10 +84,27 @@ func (v Version) Ask(header http.Header, start, end int64) {
 	}
 }
 
+// Pin ties v to the URL that resp came from, if its validator is made of a time
+// and a size, as a date is and as nginx's and Apache's tags are. Two files can
+// share those, and a redirect may lead to another each time (RFC 9110, section 8.8.1).
+func (v *Version) Pin(resp *http.Response) {
+	if v.ETag == "" || slices.Contains(strings.Split(strings.Trim(v.ETag, `"`), "-"), strconv.FormatInt(v.Total, 16)) {
+		v.Resource = resourceOf(resp)
+	}
+}
+
+// resourceOf leaves out the query, which is where a signature changes.
+func resourceOf(resp *http.Response) string {
+	if resp.Request == nil || resp.Request.URL == nil {
+		return ""
+	}
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(redact.URL(resp.Request.URL))))
+}
+
 // Same reports whether resp has v's validator and encoding.
 func (v Version) Same(resp *http.Response) bool {
 	other := describe(resp.Header)
-	if other.ETag != v.ETag || other.Encoding != v.Encoding {
+	if other.ETag != v.ETag || other.Encoding != v.Encoding || v.Resource != "" && v.Resource != resourceOf(resp) {
 		return false
 	}
 	if v.ETag != "" || other.LastModified == v.LastModified {
