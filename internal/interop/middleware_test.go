@@ -1,0 +1,93 @@
+package interop
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp"
+	"go.opentelemetry.io/otel/propagation"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	"golang.org/x/oauth2"
+
+	"github.com/steady/steady"
+	. "github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/redirect"
+)
+
+var token = oauth2.StaticTokenSource(&oauth2.Token{AccessToken: "secret"})
+
+// tokenSites returns a server that redirects to the URL in its query, and
+// another under two names, which answer with the Authorization that they got.
+func tokenSites(t *testing.T) (home, otherPort, otherHost string) {
+	show := func(w http.ResponseWriter, r *http.Request) {
+		if w.Header().Set("Location", r.URL.RawQuery); r.URL.RawQuery != "" {
+			w.WriteHeader(302)
+			return
+		}
+		Say(r.Header.Get("Authorization"))(w, r)
+	}
+	otherPort = Start(t, Plain, show).URL
+	return Start(t, Plain, show).URL, otherPort, strings.Replace(otherPort, "127.0.0.1", "localhost", 1)
+}
+
+func TestATokenFromAboveReachesNoOtherHostOrPortUnderAnyPolicy(t *testing.T) {
+	home, otherPort, otherHost := tokenSites(t)
+	for _, bare := range []bool{false, true} {
+		for policy, statuses := range map[redirect.Policy][2]int{redirect.Never(): {302, 302}, redirect.SameHost(5): {200, 302}, redirect.AnyHost(5): {200, 200}} {
+			transport, client := newClient(t)
+			transport.Redirect.Policy = policy
+			if client.Transport = otelhttp.NewTransport(&oauth2.Transport{Source: token, Base: transport}); bare {
+				client.CheckRedirect = nil
+			}
+			Want(t, 200, "Bearer secret")(client.Get(home))
+			Want(t, statuses[0], "")(client.Get(home + "?" + otherPort))
+			Want(t, statuses[1], "")(client.Get(home + "?" + otherHost))
+		}
+	}
+}
+
+func TestATokenFromBelowReachesNoOtherHostUnderTheDefaultPolicy(t *testing.T) {
+	home, _, otherHost := tokenSites(t)
+	client := oauth2.NewClient(t.Context(), token)
+	defer steady.Install(client).CloseIdleConnections()
+	Want(t, 200, "Bearer secret")(client.Get(home + "?/"))
+	Want(t, 302, "")(client.Get(home + "?" + otherHost))
+}
+
+func TestOtelhttpAboveSeesEachHopAndBelowEachAttempt(t *testing.T) {
+	for below, spans := range map[bool]int{false: 2, true: 3} {
+		var busy atomic.Bool
+		server := Start(t, HTTP2, func(w http.ResponseWriter, r *http.Request) {
+			switch {
+			case busy.CompareAndSwap(false, true):
+				w.WriteHeader(503)
+			case r.URL.Path == "/":
+				http.Redirect(w, r, "/b", 302)
+			default:
+				fmt.Fprint(w, r.Header.Get("Traceparent") != "")
+			}
+		})
+		recorder := tracetest.NewSpanRecorder()
+		traced := func(next http.RoundTripper) http.RoundTripper {
+			return otelhttp.NewTransport(next, otelhttp.WithPropagators(propagation.TraceContext{}),
+				otelhttp.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder))))
+		}
+		transport, client := newClient(t)
+		if transport.Retry.BaseDelay = time.Millisecond; below {
+			transport.Retry.Next = traced(transport.Pool)
+		} else {
+			client.Transport = traced(transport)
+		}
+		Want(t, 200, "true")(client.Get(server.URL))
+		Equal(t, "spans", len(recorder.Ended()), spans)
+
+		// otelhttp does not pass CloseIdleConnections on, so the call goes to the transport itself.
+		transport.CloseIdleConnections()
+		Equal(t, "open", transport.Pool.Stats().Open, 0)
+	}
+}
