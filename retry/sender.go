@@ -11,10 +11,11 @@ import (
 
 // sender is one request across its attempts.
 type sender struct {
-	policy *Policy
-	ledger *ledger
-	req    *http.Request
-	loan   *replay.Loan // the last attempt's body, unless that was in memory
+	policy   *Policy
+	ledger   *ledger
+	req      *http.Request
+	attempts int
+	loan     *replay.Loan // the last attempt's body, unless that was in memory
 }
 
 func (s *sender) loop() attempt.Loop {

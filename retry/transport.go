@@ -8,6 +8,7 @@ import (
 
 	"github.com/steady/steady/internal/attempt"
 	"github.com/steady/steady/internal/layer"
+	"github.com/steady/steady/internal/replay"
 )
 
 // Transport retries the requests that it passes to Next. It also heals a GET's
@@ -48,16 +49,17 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func (t *Transport) try(s *sender, body io.ReadCloser) attempt.Outcome {
-	out := s.req
-	if !layer.IsTerminal(t.Next) {
+	out, terminal := s.req, layer.IsTerminal(t.Next)
+	if !terminal {
 		out = out.WithContext(attempt.StandDown(out.Context()))
 	}
-	if s.replaysBody() {
-		if out == s.req {
+	if s.replaysBody() && (!terminal || s.attempts > 0 || replay.InMemory(body) == nil) {
+		if terminal {
 			out = new(*s.req)
 		}
 		out.Body = s.lend(body)
 	}
+	s.attempts++
 	resp, err := layer.Send(t.Next, out)
 	// Next may be a client in disguise, which follows redirects itself.
 	var redirected bool

@@ -42,6 +42,8 @@ var loads = []load{
 	{name: "256 KiB up", floor: 1, upload: 256 << 10, callers: 8},
 	{name: "a 1 MiB file up", floor: 1, upload: 1 << 20, uploadFile: true, callers: 8},
 	{name: "HTTP/2", floor: 0.95, protocol: testorigin.HTTP2},
+	{name: "HTTP/2, a lone caller", floor: 0.95, protocol: testorigin.HTTP2, callers: 1},
+	{name: "HTTP/2, 1 MiB down", floor: 0.95, protocol: testorigin.HTTP2, path: "/1m", size: 1 << 20, callers: 8},
 	{name: "a new TLS connection each", floor: 0.95, protocol: testorigin.TLS, oneShot: true, callers: 8},
 	{name: "1,000 origins", floor: 1, origins: 1000},
 	{name: "40 headers each way", floor: 1, path: "/fields", fields: manyFields},

@@ -7,8 +7,23 @@ const CopySize = 128 << 10
 
 // Copy is io.Copy through a recycled buffer, using only Read and Write. It is
 // how a body implements [io.WriterTo] on top of its own Read.
-func Copy(dst io.Writer, src io.Reader) (int64, error) {
+func Copy(dst io.Writer, src io.Reader) (written int64, err error) {
 	b := Get(CopySize)
 	defer b.Free()
-	return io.CopyBuffer(struct{ io.Writer }{dst}, struct{ io.Reader }{src}, b.B)
+	for {
+		n, readErr := src.Read(b.B)
+		if n > 0 {
+			m, err := dst.Write(b.B[:n])
+			if written += int64(m); err != nil {
+				return written, err
+			} else if m < n {
+				return written, io.ErrShortWrite
+			}
+		}
+		if readErr == io.EOF {
+			return written, nil
+		} else if readErr != nil {
+			return written, readErr
+		}
+	}
 }

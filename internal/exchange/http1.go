@@ -121,6 +121,9 @@ func (c *HTTP1) RoundTrip(r *Request, use Use) (*http.Response, Failure) {
 // send writes the request, or starts to. A write that fails part-way is no
 // error yet: the server may have answered, and closed, without reading it all.
 func (c *HTTP1) send(r *Request, use Use, x *call) error {
+	if use.Crowded {
+		c.sock.Gather()
+	}
 	unchecked := use.Kept()
 	if unchecked && (r.Trace != nil || r.body != nil) {
 		if unchecked = false; !c.sock.Clean() {

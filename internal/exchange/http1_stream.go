@@ -159,7 +159,7 @@ func newUpgradedBody(sock *socket.Conn, in *input) *upgradedBody {
 	return &upgradedBody{Reader: io.MultiReader(bytes.NewReader(early), sock), sock: sock}
 }
 
-func (b *upgradedBody) Write(p []byte) (int, error) { return b.sock.Write(p) }
+func (b *upgradedBody) Write(p []byte) (int, error) { return b.sock.Public().Write(p) }
 
 func (b *upgradedBody) CloseWrite() error { return b.sock.CloseWrite() }
 

@@ -19,9 +19,10 @@ const healthInterval = 15 * time.Second
 
 // HTTP2 is a connection that many requests share. The framing is net/http's.
 type HTTP2 struct {
-	link   *watchedConn
-	client *http.ClientConn
-	slot   Slot
+	link        *watchedConn
+	client      *http.ClientConn
+	slot        Slot
+	timesWrites bool // WriteByteTimeout is set, which a write that is put off would escape
 
 	wanted     atomic.Bool // a Reserve failed, so the pool wants to hear of room
 	cutShort   atomic.Bool // the last stream to end did not end well
@@ -30,7 +31,7 @@ type HTTP2 struct {
 
 // NewHTTP2 takes over sock, whose peer speaks HTTP/2, and closes it on failure.
 func NewHTTP2(sock *socket.Conn, base *http.Transport, slot Slot) (*HTTP2, error) {
-	c := &HTTP2{link: watchConn(sock, slot), slot: slot}
+	c := &HTTP2{link: watchConn(sock, slot), slot: slot, timesWrites: base.HTTP2 != nil && base.HTTP2.WriteByteTimeout > 0}
 	// Any TLS lies below the watched connection, so to net/http this is HTTP/2
 	// with prior knowledge. A request's :scheme still comes from its URL.
 	client, err := framingFor(base, c.link).NewClientConn(context.Background(), "http", "pooled:80")
@@ -112,6 +113,7 @@ func (c *HTTP2) OpenBodies() int { return int(c.openBodies.Load()) }
 func (c *HTTP2) RoundTrip(r *Request, use Use) (*http.Response, Failure) {
 	c.announce(r, use)
 	r.decode()
+	c.link.out.enabled.Store(use.Crowded && !c.timesWrites)
 	out, loan := r.Request, r.lend()
 	if loan != nil {
 		out = r.WithContext(r.Context())

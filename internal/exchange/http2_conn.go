@@ -3,7 +3,6 @@ package exchange
 import (
 	"net"
 	"sync"
-	"time"
 
 	"github.com/steady/steady/internal/socket"
 )
@@ -17,6 +16,7 @@ type watchedConn struct {
 	net.Conn
 	sock *socket.Conn
 	slot Slot
+	out  outbox
 
 	settled, closed   chan struct{}
 	settling, closing sync.Once
@@ -43,19 +43,6 @@ func (c *watchedConn) Read(p []byte) (int, error) {
 			c.size = c.size<<8 | int(p[i])
 		}
 		c.received += n
-	}
-	return n, err
-}
-
-// Write holds an error back for a moment. A GOAWAY may be waiting to be read,
-// and only that shows which requests can be sent again.
-func (c *watchedConn) Write(p []byte) (int, error) {
-	n, err := c.sock.Write(p)
-	if err != nil {
-		select {
-		case <-c.closed:
-		case <-time.After(moment):
-		}
 	}
 	return n, err
 }

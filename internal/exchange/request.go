@@ -92,6 +92,10 @@ func (r *Request) Answered() bool { return r.answered }
 // lend hands the body to an attempt. It returns nil if there is none.
 func (r *Request) lend() *replay.Loan {
 	if r.body != nil {
+		// The attempt may outlive RoundTrip, so it does not get the caller's own reader.
+		if memory := replay.InMemory(r.body); memory != nil {
+			r.body = replay.Detach(memory)
+		}
 		r.loan, r.body = replay.Hold(r.body), nil
 	}
 	return r.loan

@@ -54,7 +54,8 @@ func CloseIdle(next http.RoundTripper) {
 	}
 }
 
-// Terminal, embedded in a RoundTripper, says that no layer lies below it.
+// Terminal, embedded in a RoundTripper, says that no layer lies below it, and
+// that it does not touch a body in memory once RoundTrip has returned.
 type Terminal struct{}
 
 func (Terminal) terminal() {}

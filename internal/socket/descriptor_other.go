@@ -16,4 +16,6 @@ type descriptor struct {
 
 func descriptorOf(net.Conn) *descriptor { return nil }
 
-func (*descriptor) poll(net.Conn, []byte) (int, error) { return 0, errors.ErrUnsupported }
+func (*descriptor) read([]byte, bool) (int, error) { return 0, errors.ErrUnsupported }
+
+func (*descriptor) write([]byte) (int, error) { return 0, errors.ErrUnsupported }

@@ -32,10 +32,12 @@ type parkedRead struct {
 }
 
 func (s *shim) Read(p []byte) (int, error) {
-	if s.polling {
-		if s.fd != nil {
-			return s.fd.poll(s.Conn, p)
-		}
+	switch {
+	case len(p) == 0:
+		return 0, nil
+	case s.fd != nil:
+		return s.fd.read(p, !s.polling)
+	case s.polling:
 		if s.park(); !s.parked.finished(s.brimful) {
 			s.brimful = false
 			return 0, os.ErrDeadlineExceeded
@@ -56,6 +58,13 @@ func (s *shim) Read(p []byte) (int, error) {
 	read.buf.Free()
 	s.parked = nil
 	return n, read.err
+}
+
+func (s *shim) Write(p []byte) (int, error) {
+	if s.fd != nil {
+		return s.fd.write(p)
+	}
+	return s.Conn.Write(p)
 }
 
 func (s *shim) park() {

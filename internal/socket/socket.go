@@ -28,6 +28,9 @@ type Conn struct {
 	scratch [1]byte
 	closing sync.Once
 
+	local      bool
+	skipYields int
+
 	ask     question
 	askStep func(fd uintptr) bool // c.step, bound once
 }
@@ -44,6 +47,7 @@ type question struct {
 func New(dialed net.Conn) *Conn {
 	c := &Conn{bottom: shim{Conn: dialed, fd: descriptorOf(dialed)}}
 	c.Conn, c.askStep = &c.bottom, c.step
+	c.local = c.bottom.fd != nil && c.bottom.fd.bare && isLocal(dialed)
 	return c
 }
 
@@ -57,7 +61,8 @@ func (c *Conn) AddTLS(config *tls.Config) *tls.Conn {
 }
 
 // Public returns the connection as its dialer or crypto/tls made it: the one to
-// show to hooks, and the one that can send a file without a copy. Do not read from it.
+// show to hooks, and the one that can send a file without a copy or be written to
+// by several goroutines. Do not read from it.
 func (c *Conn) Public() net.Conn {
 	if len(c.records) == 0 {
 		return c.bottom.Conn
