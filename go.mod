@@ -6,6 +6,7 @@ require (
 	github.com/gofrs/flock v0.13.2
 	github.com/google/go-cmp v0.7.0
 	github.com/hashicorp/go-cleanhttp v0.5.2
+	github.com/klauspost/compress v1.20.5
 	golang.org/x/net v0.64.0
 	golang.org/x/sys v0.50.0
 )

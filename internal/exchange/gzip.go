@@ -2,11 +2,12 @@ package exchange
 
 import (
 	"bufio"
-	"compress/gzip"
 	"io"
 	"net/http"
 	"sync"
 	"sync/atomic"
+
+	"github.com/klauspost/compress/gzip"
 
 	"github.com/steady/steady/internal/buffer"
 	"github.com/steady/steady/internal/whole"

@@ -22,10 +22,10 @@ const errHeadTimeout = fault.Timeout("net/http: timeout awaiting response header
 
 // HTTP1 is a connection that serves one request at a time, on the caller's goroutine.
 type HTTP1 struct {
-	sock      *socket.Conn
-	base      *http.Transport
-	slot      Slot
-	interrupt func() // c.Close, bound once
+	sock    *socket.Conn
+	base    *http.Transport
+	slot    Slot
+	watcher abort.Watcher // closes the socket if a request ends before its head is in
 
 	cause     atomic.Pointer[error] // why the socket was closed under a reader
 	streaming atomic.Bool
@@ -35,14 +35,14 @@ type HTTP1 struct {
 // NewHTTP1 takes over sock.
 func NewHTTP1(sock *socket.Conn, base *http.Transport, slot Slot) *HTTP1 {
 	c := &HTTP1{sock: sock, base: base, slot: slot}
-	c.interrupt = c.Close
+	c.watcher.Init(c.Close)
 	sock.Rest()
 	return c
 }
 
 // Close returns once the socket is closed. It spares one that a caller has taken over.
 func (c *HTTP1) Close() {
-	if !c.upgraded.Load() {
+	if c.watcher.Release(); !c.upgraded.Load() {
 		_ = c.sock.Close()
 	}
 }
@@ -72,10 +72,11 @@ func (c *HTTP1) explain(req *http.Request) (Reason, error) {
 	return Failed, nil
 }
 
-// response lets a Response and a body that arrived with it share one allocation.
+// response lets a Response and its small parts share one allocation.
 type response struct {
 	http.Response
-	whole whole.Body
+	whole  whole.Body
+	values [8]string // for the header
 }
 
 // call is the state of one exchange up to the end of the response's head.
@@ -94,13 +95,13 @@ func (c *HTTP1) RoundTrip(r *Request, use Use) (*http.Response, Failure) {
 		c.Close()
 		return nil, Failure{Err: err, Reason: Failed}
 	}
-	stop := abort.Watch(r.Request, c.interrupt)
+	stop := c.watcher.Watch(r.Request)
 	x := call{in: input{sock: c.sock}}
 	resp := &response{Response: http.Response{Request: r.Request, TLS: c.sock.TLS}}
 	var shape wire.Shape
 	err := c.send(r, use, &x)
 	if err == nil {
-		shape, err = c.readHead(r, &x, &resp.Response)
+		shape, err = c.readHead(r, &x, &resp.Response, resp.values[:])
 	}
 	if x.deadline != nil && !x.deadline.Stop() || x.writeErr != nil {
 		shape.Reusable = false // The timer is closing the socket, or the server waits for the request's rest.
@@ -153,7 +154,7 @@ func (c *HTTP1) send(r *Request, use Use, x *call) error {
 		if x.deadline != nil {
 			x.deadline.Stop()
 		}
-		x.deadline = time.AfterFunc(moment, c.interrupt)
+		x.deadline = time.AfterFunc(moment, c.Close)
 	}
 	return nil
 }
@@ -167,7 +168,7 @@ func (c *HTTP1) limitHeadWait() *time.Timer {
 }
 
 // readHead reads up to the end of the final head, past any 1xx (RFC 9110, section 15.2).
-func (c *HTTP1) readHead(r *Request, x *call, resp *http.Response) (wire.Shape, error) {
+func (c *HTTP1) readHead(r *Request, x *call, resp *http.Response, spare []string) (wire.Shape, error) {
 	x.in.buf = buffer.Get(max(readSize, c.base.ReadBufferSize))
 	if err := x.in.fill(); err != nil {
 		return wire.Shape{}, err
@@ -183,7 +184,7 @@ func (c *HTTP1) readHead(r *Request, x *call, resp *http.Response) (wire.Shape, 
 		if err != nil {
 			return wire.Shape{}, err
 		}
-		shape, err := wire.ParseHead(resp, head)
+		shape, err := wire.ParseHead(resp, head, spare)
 		if err != nil || resp.StatusCode/100 != 1 || resp.StatusCode == http.StatusSwitchingProtocols {
 			return shape, err
 		}
@@ -195,7 +196,7 @@ func (c *HTTP1) readHead(r *Request, x *call, resp *http.Response) (wire.Shape, 
 		} else if err := trace.Got1xxResponse(resp.StatusCode, textproto.MIMEHeader(resp.Header)); err != nil {
 			return shape, err
 		}
-		*resp = http.Response{Request: resp.Request, TLS: resp.TLS}
+		*resp, spare = http.Response{Request: resp.Request, TLS: resp.TLS}, nil
 	}
 }
 

@@ -59,7 +59,7 @@ func (c *HTTP1) deliver(r *Request, x *call, resp *response, shape wire.Shape, s
 	// What follows a CONNECT or a 101 is not HTTP.
 	if !shape.Reusable || r.OneShot || r.Method == http.MethodConnect || resp.StatusCode == http.StatusSwitchingProtocols {
 		end.ending.Reason = OneShot
-	} else {
+	} else if shape.Fields.Values("Keep-Alive") != nil {
 		end.ending.ServerLimit = keepalive.ServerLimit(resp.Header)
 	}
 	switching := resp.StatusCode == http.StatusSwitchingProtocols && WantsUpgrade(resp.Header)
@@ -98,7 +98,7 @@ func (c *HTTP1) deliver(r *Request, x *call, resp *response, shape wire.Shape, s
 		x.in.free()
 	}
 	if r.envelope.Gzip && shape.Framing != keepalive.NoBody {
-		if coding := resp.Header["Content-Encoding"]; coding != nil && strings.EqualFold(coding[0], "gzip") {
+		if coding := shape.Fields.Values("Content-Encoding"); coding != nil && strings.EqualFold(coding[0], "gzip") {
 			gunzip(&resp.Response)
 		}
 	}
@@ -181,7 +181,9 @@ func (c *HTTP1) takeChunks(in *input, resp *response, shape wire.Shape) bool {
 // fillWhole gives body the data that lies in *buf, and clears *buf if the body took it over.
 func fillWhole(body *whole.Body, buf **buffer.Buffer, data []byte, atEOF func()) {
 	if len(data) <= copyLimit {
-		body.Fill(bytes.Clone(data), nil, atEOF)
+		own := make([]byte, len(data))
+		copy(own, data)
+		body.Fill(own, nil, atEOF)
 		return
 	}
 	body.Fill(data, *buf, atEOF)

@@ -62,7 +62,7 @@ func (u *upload) run(head []byte) {
 	case err == nil:
 		u.deadline = u.conn.limitHeadWait()
 	default:
-		u.deadline = time.AfterFunc(moment, u.conn.interrupt)
+		u.deadline = time.AfterFunc(moment, u.conn.Close)
 	}
 	u.mu.Unlock()
 	_ = u.body.Close()

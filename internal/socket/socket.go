@@ -28,8 +28,8 @@ type Conn struct {
 	scratch [1]byte
 	closing sync.Once
 
-	local      bool
-	skipYields int
+	local  bool
+	yields int // since the last timed one; negative while they are skipped
 
 	ask     question
 	askStep func(fd uintptr) bool // c.step, bound once

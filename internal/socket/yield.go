@@ -6,14 +6,13 @@ import (
 	"time"
 )
 
-// A yield that takes longer than slowYield means that the process has other work
-// to do, and the next skippedYields requests do not queue behind it.
+// One yield in timedYield is timed. If it takes longer than slowYield, the
+// process has other work to do, and the next skippedYields requests do not queue behind it.
 const (
+	timedYield    = 8
 	slowYield     = 2 * time.Millisecond
 	skippedYields = 256
 )
-
-var clockStart = time.Now() // Measuring from here reads only the monotonic clock.
 
 // isLocal reports whether the peer of a bare socket is on this machine.
 func isLocal(conn net.Conn) bool {
@@ -32,12 +31,15 @@ func (c *Conn) Gather() {
 
 // Yield lets the goroutines that are ready run first. Only the writer may call it.
 func (c *Conn) Yield() {
-	if c.skipYields > 0 {
-		c.skipYields--
-		return
-	}
-	before := time.Since(clockStart)
-	if runtime.Gosched(); time.Since(clockStart)-before > slowYield {
-		c.skipYields = skippedYields
+	switch c.yields++; {
+	case c.yields <= 0:
+	case c.yields < timedYield:
+		runtime.Gosched()
+	default:
+		before := time.Now()
+		runtime.Gosched()
+		if c.yields = 0; time.Since(before) > slowYield {
+			c.yields = -skippedYields
+		}
 	}
 }

@@ -37,12 +37,33 @@ func trimBlanks(s string) string {
 	return trimLeftBlanks(s)
 }
 
-// parseFields reads fields up to the first empty line, and returns what follows it.
-func parseFields(s string) (fields http.Header, rest string, err error) {
+// Fields is a header with a rough set of its names. Most names that a client
+// asks for are absent, and the set says so without hashing them.
+type Fields struct {
+	header http.Header
+	names  uint64
+}
+
+func nameBit(name string) uint64 {
+	return 1 << ((uint(len(name))*5 + uint(name[0]) + uint(name[len(name)-1])*3) % 64)
+}
+
+// Values returns the values of the field with this canonical name.
+func (f Fields) Values(name string) []string {
+	if f.names&nameBit(name) == 0 {
+		return nil
+	}
+	return f.header[name]
+}
+
+// parseFields reads fields up to the first empty line, and returns what follows
+// it. One array serves the first value of every name: spare, if it is long enough.
+func parseFields(s string, spare []string) (fields Fields, rest string, err error) {
 	const mostPresized = 1000
 	count := min(max(strings.Count(s, "\n")-1, 0), mostPresized)
-	fields = make(http.Header, count)
-	spare := make([]string, count) // One array serves the first value of every name.
+	if fields.header = make(http.Header, count); len(spare) < count {
+		spare = make([]string, count)
+	}
 	for {
 		var line string
 		if line, s = cutLine(s); line == "" {
@@ -50,20 +71,21 @@ func parseFields(s string) (fields http.Header, rest string, err error) {
 		}
 		name, value, err := parseField(line)
 		if err != nil {
-			return nil, "", err
+			return fields, "", err
 		}
 		if s != "" && isBlank(s[0]) {
 			value, s = unfold(value, s)
 		}
 		if !httpguts.ValidHeaderFieldValue(value) {
-			return nil, "", malformedField(name)
+			return fields, "", malformedField(name)
 		}
-		if values := fields[name]; values != nil || len(spare) == 0 {
-			fields[name] = append(values, value)
+		if values := fields.Values(name); values != nil || len(spare) == 0 {
+			fields.header[name] = append(values, value)
 		} else {
 			spare[0] = value
-			fields[name], spare = spare[:1:1], spare[1:]
+			fields.header[name], spare = spare[:1:1], spare[1:]
 		}
+		fields.names |= nameBit(name)
 	}
 }
 

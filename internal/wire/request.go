@@ -92,7 +92,10 @@ func appendTarget(dst []byte, req *http.Request, host string, proxied bool) []by
 	case req.Method == http.MethodConnect && u.Path == "":
 		return append(dst, cmp.Or(u.Opaque, host)...)
 	}
-	return append(dst, u.RequestURI()...)
+	if u.Opaque != "" || u.RawQuery == "" {
+		return append(dst, u.RequestURI()...)
+	}
+	return append(append(append(dst, cmp.Or(u.EscapedPath(), "/")...), '?'), u.RawQuery...) // The same, without a new string.
 }
 
 func appendFraming(dst []byte, req *http.Request, env Envelope) []byte {
@@ -144,17 +147,24 @@ func appendFields(dst []byte, fields http.Header, skip func(name string) bool) [
 	if len(fields) == 0 {
 		return dst
 	}
-	var onStack [48]string
-	names := onStack[:0]
-	for name := range fields {
+	type field struct {
+		name   string
+		values []string
+	}
+	var onStack [8]field
+	sorted := onStack[:0]
+	if len(fields) > len(onStack) {
+		sorted = make([]field, 0, len(fields))
+	}
+	for name, values := range fields {
 		if !skip(name) {
-			names = append(names, name)
+			sorted = append(sorted, field{name, values})
 		}
 	}
-	slices.Sort(names)
-	for _, name := range names {
-		for _, value := range fields[name] {
-			dst = appendField(dst, name, value)
+	slices.SortFunc(sorted, func(a, b field) int { return strings.Compare(a.name, b.name) })
+	for _, f := range sorted {
+		for _, value := range f.values {
+			dst = appendField(dst, f.name, value)
 		}
 	}
 	return dst

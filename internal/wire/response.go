@@ -17,27 +17,32 @@ type Shape struct {
 	Framing  keepalive.Framing // never Ambiguous: that only clears Reusable
 	Length   int64             // with keepalive.Sized
 	Reusable bool
+	Fields   Fields
 }
 
 // ParseHead fills resp, all but its Body, from the head that [HeadScanner]
 // found. resp.Request must be set. Every string in resp is a part of head.
-func ParseHead(resp *http.Response, head string) (Shape, error) {
+// The header may take over spare, which spares it an allocation.
+func ParseHead(resp *http.Response, head string, spare []string) (Shape, error) {
 	line, rest := cutLine(head)
 	err := parseStatusLine(resp, line)
 	if err != nil {
 		return Shape{}, err
 	}
-	if resp.Header, _, err = parseFields(rest); err != nil {
-		return Shape{}, err
-	}
-	// net/http spells out what the old Pragma means.
-	if pragma := resp.Header["Pragma"]; pragma != nil && pragma[0] == "no-cache" && resp.Header["Cache-Control"] == nil {
-		resp.Header["Cache-Control"] = []string{"no-cache"}
-	}
-	shape, ambiguous, err := parseFraming(resp)
+	fields, _, err := parseFields(rest, spare)
 	if err != nil {
 		return Shape{}, err
 	}
+	resp.Header = fields.header
+	// net/http spells out what the old Pragma means.
+	if pragma := fields.Values("Pragma"); pragma != nil && pragma[0] == "no-cache" && resp.Header["Cache-Control"] == nil {
+		resp.Header["Cache-Control"] = []string{"no-cache"}
+	}
+	shape, ambiguous, err := parseFraming(resp, fields)
+	if err != nil {
+		return Shape{}, err
+	}
+	shape.Fields = fields
 	framing := shape.Framing
 	if ambiguous {
 		framing = keepalive.Ambiguous
@@ -75,8 +80,8 @@ func parseStatusLine(resp *http.Response, line string) error {
 }
 
 // parseFraming applies RFC 9112, section 6.3.
-func parseFraming(resp *http.Response) (shape Shape, ambiguous bool, err error) {
-	coded := resp.Header["Transfer-Encoding"] != nil
+func parseFraming(resp *http.Response, fields Fields) (shape Shape, ambiguous bool, err error) {
+	coded := fields.Values("Transfer-Encoding") != nil
 	var chunked bool
 	if coded {
 		if chunked, err = parseCoding(resp); err != nil {

@@ -96,10 +96,11 @@ func (b *BodyReader) readTrailer() error {
 			_, _ = b.lines.Discard(size)
 			return io.EOF
 		case bytes.HasSuffix(section, []byte("\r\n\r\n")):
-			var rest string
-			if b.Trailer, rest, err = parseFields(string(section)); err != nil {
+			fields, rest, err := parseFields(string(section), nil)
+			if err != nil {
 				return err
 			}
+			b.Trailer = fields.header
 			_, _ = b.lines.Discard(size - len(rest))
 			return io.EOF
 		}

@@ -92,7 +92,7 @@ func readOurs(input []byte, method string, split int) reading {
 		}
 	}
 	resp := &http.Response{Request: &http.Request{Method: method}}
-	shape, err := wire.ParseHead(resp, string(input[:length]))
+	shape, err := wire.ParseHead(resp, string(input[:length]), make([]string, split%4))
 	if err != nil {
 		return reading{HeadRefused: true}
 	}
