@@ -12,13 +12,18 @@ linters:
     - revive
     - unconvert
     - unparam
-    - usestdlibvars
   settings:
     nolintlint:
       require-explanation: true
       require-specific: true
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - linters: [errorlint]
+        source: '[!=]= io\.EOF' # Only a bare io.EOF is the end of a stream.
+      - path: _test\.go
+        linters: [revive]
+        text: dot-imports # Tests read better with the words of internal/testorigin bare.
 formatters:
   enable: [gofmt]
 issues:

@@ -66,14 +66,14 @@ func TestTheDefaultClientIsUpgradedInPlaceAndTwiceChangesNothing(t *testing.T) {
 	defer s.CloseIdleConnections()
 	check := func() reflect.Value { return reflect.ValueOf(http.DefaultClient.CheckRedirect) }
 	first := check()
-	Equal(t, "same transport, check and default", []bool{steady.Install(http.DefaultClient) == s, check() == first, http.DefaultTransport == stock}, //nolint:govet // The very same closure.
+	Equal(t, "same transport, check and default", []bool{steady.Install(http.DefaultClient) == s, check() == first, http.DefaultTransport == stock},
 		[]bool{true, true, true})
 	Want(t, 200, "ok")(http.Get(Start(t, Plain, Say("ok")).URL))
 	Equal(t, "dials", s.Pool.Stats().Dials, 1)
 }
 
 func TestInstallGivesABareClientOurCheckRedirect(t *testing.T) {
-	server := Start(t, Plain, http.RedirectHandler("http://other/", 302).ServeHTTP)
+	server := Start(t, Plain, http.RedirectHandler("http://other/", http.StatusFound).ServeHTTP)
 	s := steady.New()
 	client := &http.Client{Transport: s}
 	Equal(t, "kept", steady.Install(client) == s, true)
@@ -85,7 +85,7 @@ func TestInstallGivesABareClientOurCheckRedirect(t *testing.T) {
 func TestTenRedirectsAreFollowedAndALoopIsRefused(t *testing.T) {
 	server := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
 		if len(r.URL.Path) <= 11 {
-			http.Redirect(w, r, r.URL.Path+"x", 302)
+			http.Redirect(w, r, r.URL.Path+"x", http.StatusFound)
 		}
 	})
 	client := steady.New().Client()

@@ -54,7 +54,7 @@ func TestARequestPassesEveryLayer(t *testing.T) {
 			case busy.CompareAndSwap(false, true):
 				w.WriteHeader(503)
 			case r.URL.Path == "/":
-				http.Redirect(w, r, "/echo", 302)
+				http.Redirect(w, r, "/echo", http.StatusFound)
 			default:
 				_, _ = io.Copy(w, r.Body)
 			}
@@ -96,7 +96,7 @@ func TestTimeoutCoversRedirectsAndRetriesButNotTheBody(t *testing.T) {
 			switch r.URL.Path {
 			case "/loop":
 				time.Sleep(400 * time.Millisecond)
-				http.Redirect(w, r, "/loop", 302)
+				http.Redirect(w, r, "/loop", http.StatusFound)
 			case "/busy":
 				w.Header().Set("Retry-After", "2")
 				w.WriteHeader(503)
@@ -249,7 +249,7 @@ func TestEveryLayerForwardsCloseIdleConnections(t *testing.T) {
 func TestZeroValuesWorkAndBrokenInputsDoNotPanic(t *testing.T) {
 	server := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/" {
-			http.Redirect(w, r, "/b", 302)
+			http.Redirect(w, r, "/b", http.StatusFound)
 		}
 	})
 	Want(t, 200, "")(new(steady.Transport).Client().Get(server.URL))
@@ -268,7 +268,7 @@ func TestTheFinalRequestOfAChainCanBeSentAgainAfterItsTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, client := installed(t, InMemory(t, func(w http.ResponseWriter, r *http.Request) {
 			if r.URL.Path == "/old" {
-				http.Redirect(w, r, "/new", 302)
+				http.Redirect(w, r, "/new", http.StatusFound)
 			}
 		}))
 		s.Timeout = time.Second

@@ -241,7 +241,7 @@ func TestEachAttemptStartsAtTheOriginalURL(t *testing.T) {
 	server := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.RawQuery {
 		case "":
-			http.Redirect(w, r, fmt.Sprint("/?", issued.Add(1)), 302)
+			http.Redirect(w, r, fmt.Sprint("/?", issued.Add(1)), http.StatusFound)
 		case fmt.Sprint(len(files.asked()) + 1):
 			files.serve(w, r)
 		default:

@@ -114,7 +114,9 @@ func TestEndlessInputGetsAQuickRefusal(t *testing.T) {
 			server := Script(t, Plain, func(conn *Conn) {
 				conn.Request()
 				conn.Send(c.first)
-				for block := strings.Repeat(c.repeated, 64<<10/len(c.repeated)); conn.Send(block); {
+				block := strings.Repeat(c.repeated, 64<<10/len(c.repeated))
+				for open := true; open; {
+					open = conn.Send(block)
 				}
 			})
 			WantError(t, <-start(newPool(t), Get(t.Context(), server.URL)), c.phrase)

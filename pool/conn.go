@@ -71,15 +71,6 @@ func (c *conn) openBodies() int {
 	return c.http1.OpenBodies()
 }
 
-func (c *conn) settled() bool {
-	select {
-	case <-c.http2.Settled():
-		return true
-	default:
-		return false
-	}
-}
-
 // Release implements exchange.Slot.
 func (c *conn) Release(ending exchange.Ending) (err error) {
 	t, now := c.pool, time.Now()

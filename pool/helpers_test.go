@@ -46,7 +46,8 @@ func eachSocket(t *testing.T, test func(*testing.T, Protocol, *pool.Transport)) 
 
 // answerAll replies to every request on c with the same text.
 func answerAll(c *Conn, text string) {
-	for c.Request() != nil && c.Send(text) {
+	for c.Request() != nil {
+		c.Send(text)
 	}
 }
 

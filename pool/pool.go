@@ -34,7 +34,7 @@ const (
 	defaultIdleTimeout    = 30 * time.Second
 )
 
-type terminal = layer.Terminal
+type terminal = layer.Terminal //nolint:unused // The alias keeps the embedded field unexported.
 
 // Transport is safe for concurrent use. Set its fields before the first request.
 // The zero value works, with no limit and no expiry; [New] and [From] fill in the defaults.
@@ -57,7 +57,7 @@ type Transport struct {
 	// Logger gets warnings only: a leaked body, a long wait. Nil means slog.Default().
 	Logger *slog.Logger
 
-	terminal
+	terminal                 //nolint:unused // Package retry looks for its method.
 	original *http.Transport // given to From; a clone loses its registered protocols
 
 	setup   sync.Once

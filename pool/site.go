@@ -79,7 +79,7 @@ func (t *Transport) take(s *site, need *demand, now time.Time) lease {
 		c := n.item
 		n = n.next
 		switch {
-		case !need.accepts(c) || c.users > 0 && !c.settled():
+		case !need.accepts(c) || c.users > 0 && !c.http2.Shareable():
 		case !t.usable(c, now):
 			t.retire(c, exchange.Expired)
 		case c.http2.Reserve():

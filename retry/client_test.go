@@ -85,7 +85,7 @@ func TestDoJSONDoesNotRepeatAPOSTThatWasAccepted(t *testing.T) {
 			w.Header().Set("Location", "/result")
 			w.WriteHeader(map[string]int{"POST": 303, "GET": 429}[r.Method])
 		},
-		"303, then no connection": func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, gone.URL, 303) },
+		"303, then no connection": func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, gone.URL, http.StatusSeeOther) },
 		"a body that breaks":      func(w http.ResponseWriter, _ *http.Request) { Cut(w, "{") },
 	} {
 		c := quickClient(t)

@@ -65,7 +65,7 @@ func (b *healingBody) Read(p []byte) (n int, err error) {
 
 // mend returns nil if reading can go on after broke.
 func (b *healingBody) mend(broke error) error {
-	if broke == io.EOF { //nolint:errorlint // Only the bare one is the end.
+	if broke == io.EOF {
 		b.endResumption()
 		return broke
 	}

@@ -11,8 +11,27 @@ import (
 	"time"
 )
 
-// moment is how long a finished exchange waits for its upload to end.
+// moment is how long an exchange waits for what should be about to happen, such as the end of its upload.
 const moment = 50 * time.Millisecond
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// awaitMoment returns when done is closed, or after a moment.
+func awaitMoment(done <-chan struct{}) {
+	if !isClosed(done) {
+		select {
+		case <-done:
+		case <-time.After(moment):
+		}
+	}
+}
 
 // A Slot is the pool's side of a connection.
 type Slot interface {

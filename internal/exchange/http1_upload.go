@@ -218,24 +218,9 @@ func (u *upload) answered(keepsAlive bool) {
 	u.deadline = nil
 }
 
-// wait gives the goroutine a moment to end.
-func (u *upload) wait() (ended bool) {
-	select {
-	case <-u.done:
-		return true
-	default:
-	}
-	select {
-	case <-u.done:
-		return true
-	case <-time.After(moment):
-		return false
-	}
-}
-
 // finished reports whether the whole request was sent. The first call allows a moment for that.
 func (u *upload) finished() bool {
-	u.patience.Do(func() { u.wait() })
+	u.patience.Do(func() { awaitMoment(u.done) })
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	return u.complete
@@ -246,7 +231,7 @@ func (u *upload) finished() bool {
 func (u *upload) abandon() (wrote bool) {
 	u.answered(false)
 	u.body.Interrupt()
-	u.wait()
+	awaitMoment(u.done)
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	return u.mayWrite

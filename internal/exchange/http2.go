@@ -19,10 +19,9 @@ const healthInterval = 15 * time.Second
 
 // HTTP2 is a connection that many requests share. The framing is net/http's.
 type HTTP2 struct {
-	link        *watchedConn
-	client      *http.ClientConn
-	slot        Slot
-	timesWrites bool // WriteByteTimeout is set, which a write that is put off would escape
+	link   *watchedConn
+	client *http.ClientConn
+	slot   Slot
 
 	wanted     atomic.Bool // a Reserve failed, so the pool wants to hear of room
 	cutShort   atomic.Bool // the last stream to end did not end well
@@ -31,7 +30,7 @@ type HTTP2 struct {
 
 // NewHTTP2 takes over sock, whose peer speaks HTTP/2, and closes it on failure.
 func NewHTTP2(sock *socket.Conn, base *http.Transport, slot Slot) (*HTTP2, error) {
-	c := &HTTP2{link: watchConn(sock, slot), slot: slot, timesWrites: base.HTTP2 != nil && base.HTTP2.WriteByteTimeout > 0}
+	c := &HTTP2{link: watchConn(sock, slot), slot: slot}
 	// Any TLS lies below the watched connection, so to net/http this is HTTP/2
 	// with prior knowledge. A request's :scheme still comes from its URL.
 	client, err := framingFor(base, c.link).NewClientConn(context.Background(), "http", "pooled:80")
@@ -40,6 +39,7 @@ func NewHTTP2(sock *socket.Conn, base *http.Transport, slot Slot) (*HTTP2, error
 		return nil, err
 	}
 	c.client = client
+	c.link.out.enabled.Store(base.HTTP2 == nil || base.HTTP2.WriteByteTimeout <= 0) // A write that is put off would escape that.
 	client.SetStateHook(func(*http.ClientConn) {
 		if c.wanted.Swap(false) {
 			go slot.Changed() // The hook may run under the pool's lock.
@@ -70,9 +70,11 @@ func framingFor(base *http.Transport, conn net.Conn) *http.Transport {
 	}
 }
 
-// Settled is closed once the server's SETTINGS are in force, or the connection
-// has closed. A second reservation before then can deadlock.
+// Settled is closed once the server's SETTINGS are in force, or the connection has closed.
 func (c *HTTP2) Settled() <-chan struct{} { return c.link.settled }
+
+// Shareable reports whether the connection has settled. A second reservation before then can deadlock.
+func (c *HTTP2) Shareable() bool { return isClosed(c.link.settled) }
 
 // Reserve claims a stream for one RoundTrip or Unreserve. After a failure,
 // Slot.Changed tells when to try again.
@@ -113,7 +115,7 @@ func (c *HTTP2) OpenBodies() int { return int(c.openBodies.Load()) }
 func (c *HTTP2) RoundTrip(r *Request, use Use) (*http.Response, Failure) {
 	c.announce(r, use)
 	r.decode()
-	c.link.out.enabled.Store(use.Crowded && !c.timesWrites)
+	c.link.out.crowded.Store(use.Crowded)
 	out, loan := r.Request, r.lend()
 	if loan != nil {
 		out = r.WithContext(r.Context())
@@ -182,12 +184,3 @@ func (c *HTTP2) failure(r *Request, err error) Failure {
 }
 
 func uploading(upload *replay.Loan) bool { return upload != nil && !isClosed(upload.Quiet()) }
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}

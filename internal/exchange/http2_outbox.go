@@ -3,7 +3,6 @@ package exchange
 import (
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/steady/steady/internal/buffer"
 )
@@ -12,9 +11,11 @@ import (
 const outboxSize = 16 << 10
 
 // outbox collects the small frames of concurrent streams, so that they share a
-// TLS record and a system call. net/http would flush each on its own.
+// TLS record and a system call. net/http would flush each on its own, from a new
+// goroutine whose stack has to grow to reach the socket.
 type outbox struct {
-	enabled atomic.Bool // while the connection has several users
+	enabled atomic.Bool
+	crowded atomic.Bool // the last request found others on the connection
 	writing sync.Mutex  // held from taking the frames until they are written; before mu
 
 	mu      sync.Mutex
@@ -52,8 +53,9 @@ func (c *watchedConn) post(p []byte) bool {
 }
 
 func (c *watchedConn) flushSoon() {
-	c.out.writing.Lock()
-	c.sock.Yield()
+	if c.out.writing.Lock(); c.out.crowded.Load() {
+		c.sock.Yield()
+	}
 	err := c.flush()
 	if c.out.writing.Unlock(); err != nil {
 		_ = c.Close() // No writer is there to see it, so the reader must.
@@ -82,10 +84,7 @@ func (c *watchedConn) send(p []byte) (int, error) {
 		c.out.mu.Lock()
 		c.out.err = err
 		c.out.mu.Unlock()
-		select {
-		case <-c.closed:
-		case <-time.After(moment):
-		}
+		awaitMoment(c.closed)
 	}
 	return n, err
 }

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"reflect"
 	"sync/atomic"
-	"time"
 
 	"github.com/steady/steady/internal/abort"
 	"github.com/steady/steady/internal/replay"
@@ -51,11 +50,9 @@ func (s *http2Stream) conclude(reason Reason) {
 
 func (s *http2Stream) Read(p []byte) (int, error) {
 	n, err := s.inner.Body.Read(p)
-	switch {
-	case err == nil:
-	case err == io.EOF:
+	if err == io.EOF {
 		s.conclude(Finished)
-	default:
+	} else if err != nil {
 		if cause := abort.Cause(s.req); cause != nil {
 			err = cause
 		}
@@ -83,10 +80,7 @@ func (s *http2Stream) abortUpload() {
 		defer close(closed)
 		_ = s.inner.Body.Close()
 	}()
-	select {
-	case <-closed:
-	case <-time.After(moment):
-	}
+	awaitMoment(closed)
 }
 
 func (s *http2Stream) done() bool { return s.ended.Load() }

@@ -131,7 +131,7 @@ func (r *Request) encode(base *http.Transport) (err error) {
 	}
 	r.encoded, r.headLen = head, len(head)
 	if inline > 0 {
-		r.encoded = append(head, make([]byte, inline)...)
+		r.encoded = append(r.encoded, make([]byte, inline)...)
 		_, err = io.ReadFull(small, r.encoded[r.headLen:])
 		r.body = nil
 	}

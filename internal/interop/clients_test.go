@@ -64,7 +64,7 @@ func TestReverseProxy(t *testing.T) {
 	backend := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case "/moved":
-			http.Redirect(w, r, "/headers", 302)
+			http.Redirect(w, r, "/headers", http.StatusFound)
 		case "/socket":
 			echoSocket(w, r)
 		case "/events":
@@ -184,7 +184,7 @@ func TestAnHTTPTransportCanPassEverythingOn(t *testing.T) {
 func TestGoGitHub(t *testing.T) {
 	server := Start(t, HTTP2, busyOnce(func(w http.ResponseWriter, r *http.Request) {
 		if strings.Contains(r.URL.Path, "/old") {
-			http.Redirect(w, r, strings.Replace(r.URL.Path, "/old", "/new", 1), 301)
+			http.Redirect(w, r, strings.Replace(r.URL.Path, "/old", "/new", 1), http.StatusMovedPermanently)
 			return
 		}
 		fmt.Fprintf(w, `{"name": %q, "description": %q}`, r.Method+" "+r.URL.Path, r.Header.Get("Authorization"))

@@ -67,7 +67,7 @@ func TestOtelhttpAboveSeesEachHopAndBelowEachAttempt(t *testing.T) {
 			case busy.CompareAndSwap(false, true):
 				w.WriteHeader(503)
 			case r.URL.Path == "/":
-				http.Redirect(w, r, "/b", 302)
+				http.Redirect(w, r, "/b", http.StatusFound)
 			default:
 				fmt.Fprint(w, r.Header.Get("Traceparent") != "")
 			}

@@ -34,7 +34,7 @@ func TestNginxConnectionsAreReused(t *testing.T) {
 }
 
 func TestNginxSeesNoMoreConnectionsThanTheLimit(t *testing.T) {
-	eachPort(t, nginx.Config{HTTP: "http2_max_concurrent_streams 2;", Site: `return 200 $connection;`}, func(t *testing.T, proto Protocol, url string, _ *nginx.Server) {
+	eachPort(t, nginx.Config{HTTP: "http2_max_concurrent_streams 2;", Site: `return 200 $connection;`}, func(t *testing.T, _ Protocol, url string, _ *nginx.Server) {
 		transport, client := newClient(t)
 		dialer := new(Dialer)
 		transport.Pool.Base.DialContext = dialer.DialContext

@@ -54,7 +54,7 @@ func CloseIdle(next http.RoundTripper) {
 	}
 }
 
-// Terminal, embedded in a RoundTripper, says that no layer lies below it, and
+// Terminal is embedded in a RoundTripper to say that no layer lies below it, and
 // that it does not touch a body in memory once RoundTrip has returned.
 type Terminal struct{}
 

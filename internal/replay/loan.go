@@ -129,7 +129,7 @@ func (l *Loan) Interrupt() {
 	defer l.mu.Unlock()
 	l.ended = true
 	if l.busy > 0 && !l.disposed {
-		go l.Close() //nolint:errcheck // The attempt has failed already.
+		go l.Close()
 	}
 }
 
@@ -140,7 +140,7 @@ func (l *Loan) Quiet() <-chan struct{} { return l.quiet }
 // calls req.GetBody, which may rewind the same source. It gives up when req ends.
 func (l *Loan) Renew(req *http.Request) (io.ReadCloser, error) {
 	l.Forfeit()
-	go l.Close() //nolint:errcheck // Close may block behind a Read, and its error is of no use.
+	go l.Close() // It may block behind a Read.
 	select {
 	case <-l.quiet:
 		return req.GetBody()

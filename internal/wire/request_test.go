@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
@@ -69,7 +70,7 @@ func compareWriters(t *testing.T, d draft) {
 		return
 	}
 	wantOneRequest(t, d, ours)
-	if canonical := http.CanonicalHeaderKey(d.name); canonical != d.name && strings.Contains("Host Content-Length Transfer-Encoding", canonical) ||
+	if canonical := http.CanonicalHeaderKey(d.name); canonical != d.name && slices.Contains([]string{"Host", "Content-Length", "Transfer-Encoding"}, canonical) ||
 		strings.EqualFold(d.name, "Connection") || len(d.body) > 16<<10 {
 		return // net/http would frame the request twice, reads only a first value, or cuts other chunks.
 	}
@@ -113,7 +114,7 @@ func wantOneRequest(t *testing.T, d draft, written []byte) {
 	head, _, _ := strings.Cut(string(written), "\r\n\r\n")
 	for _, line := range strings.Split(head, "\r\n")[1:] {
 		name, _, _ := strings.Cut(line, ": ")
-		ours := strings.Contains(" Host User-Agent Connection Content-Length Transfer-Encoding Trailer Accept ", " "+name+" ")
+		ours := slices.Contains(strings.Fields("Host User-Agent Connection Content-Length Transfer-Encoding Trailer Accept"), name)
 		if strings.ContainsAny(line, "\r\n") || !ours && name != d.name {
 			t.Fatalf("%+v: stray line %q", d, line)
 		}

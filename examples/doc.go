@@ -1,0 +1,3 @@
+// Package examples holds runnable programs, one in each folder. Its own test
+// compiles the code in the README and the docs.
+package examples

@@ -1,0 +1,44 @@
+package main
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/steady/steady"
+)
+
+// collector reads a transport's statistics at each scrape.
+type collector struct{ transport *steady.Transport }
+
+// Describe sends nothing: which series exist depends on the origins in use.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	send := func(kind prometheus.ValueType, name, help string, value float64, labels prometheus.Labels) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("steady_"+name, help, nil, labels), kind, value)
+	}
+	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
+
+	// An origin's own counts are forgotten with it, so only its gauges are exported.
+	for origin, s := range c.transport.Pool.OriginStats() {
+		labels := prometheus.Labels{"origin": origin}
+		send(gauge, "open_connections", "Connections, idle ones included.", float64(s.Open), labels)
+		send(gauge, "idle_connections", "Connections without a request.", float64(s.Idle), labels)
+		send(gauge, "waiting_requests", "Requests that stand at the limit.", float64(s.Waiting), labels)
+	}
+	pool := c.transport.Pool.Stats()
+	send(counter, "dials_total", "Connections begun.", float64(pool.Dials), nil)
+	send(counter, "reuses_total", "Requests on a connection that had served another.", float64(pool.Reuses), nil)
+	send(counter, "waits_total", "Requests that had to stand at the limit.", float64(pool.Waits), nil)
+	send(counter, "wait_seconds_total", "Time spent at the limit.", pool.WaitTime.Seconds(), nil)
+	for reason, count := range map[string]int64{
+		"one_shot": pool.Closed.OneShot, "stale": pool.Closed.Stale, "failed": pool.Closed.Failed, "canceled": pool.Closed.Canceled,
+		"abandoned": pool.Closed.Abandoned, "leaked": pool.Closed.Leaked, "upgraded": pool.Closed.Upgraded,
+		"expired": pool.Closed.Expired, "evicted": pool.Closed.Evicted, "dismissed": pool.Closed.Dismissed,
+	} {
+		send(counter, "closed_connections_total", "Connections that left the pool.", float64(count), prometheus.Labels{"reason": reason})
+	}
+	retry := c.transport.Retry.Stats()
+	send(counter, "retries_total", "Attempts after the first.", float64(retry.Retries), nil)
+	send(counter, "retries_over_budget_total", "Retries that the budget refused.", float64(retry.OverBudget), nil)
+	send(counter, "resumes_total", "Broken bodies that were continued.", float64(retry.Resumes), nil)
+}
