@@ -117,9 +117,12 @@ func (c *HTTP2) RoundTrip(r *Request, use Use) (*http.Response, Failure) {
 	r.decode()
 	c.link.out.crowded.Store(use.Crowded)
 	out, loan := r.Request, r.lend()
-	if loan != nil {
-		out = r.WithContext(r.Context())
-		out.Body = loan
+	if loan != nil || r.Close {
+		// The pool retires the connection of a one-shot request. net/http would also turn away streams that are reserved.
+		if out = new(*r.Request); loan != nil {
+			out.Body = loan
+		}
+		out.Close = false
 	}
 	inner, err := c.client.RoundTrip(out)
 	if err != nil {
