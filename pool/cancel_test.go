@@ -165,3 +165,31 @@ func TestACanceledBodyThatRunsUntilTheCloseIsNotTakenForWhole(t *testing.T) {
 		WantIs(t, err, context.Canceled)
 	}
 }
+
+func TestAContextThatManyRequestsHaveSharedStillCancelsTheNext(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	server := Start(t, Plain, func(_ http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/last" {
+			cancel()
+			<-r.Context().Done()
+		}
+	})
+	p := newPool(t)
+	for range 4 {
+		WantIs(t, <-start(p, Get(ctx, server.URL)), nil)
+	}
+	WantIs(t, <-start(p, Get(ctx, server.URL+"/last")), context.Canceled)
+}
+
+func TestCancelingASharedContextSparesAnIdleConnection(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	server, p := Start(t, Plain, Say("ok")), newPool(t)
+	for range 4 {
+		WantIs(t, <-start(p, Get(ctx, server.URL)), nil)
+	}
+	cancel()
+	for range 4 {
+		getOK(t, p, server.URL)
+	}
+	Equal(t, "accepted", server.Accepted(), 1)
+}

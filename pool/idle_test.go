@@ -3,9 +3,12 @@ package pool_test
 import (
 	"context"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -335,4 +338,41 @@ func TestNoResendOnANewConnectionOrAfterAResponseByte(t *testing.T) {
 	getOK(t, p, server.URL)
 	WantError(t, <-start(p, Get(t.Context(), server.URL)), "unexpected EOF")
 	Equal(t, "requests", server.Requests(), 3)
+}
+
+// brokenPipe fails every write after the first.
+type brokenPipe struct {
+	net.Conn
+	used bool
+}
+
+func (c *brokenPipe) Write(p []byte) (int, error) {
+	if c.used {
+		return 0, syscall.EPIPE
+	}
+	c.used = true
+	return c.Conn.Write(p)
+}
+
+func TestAPOSTOfWhichNothingWasWrittenIsResent(t *testing.T) {
+	server, p := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) }), newPool(t)
+	p.Base.DialContext = func(_ context.Context, network, address string) (net.Conn, error) {
+		conn, err := net.Dial(network, address)
+		return &brokenPipe{Conn: conn}, err
+	}
+	for range 3 {
+		Want(t, 200, "pay")(p.RoundTrip(Post(t.Context(), server.URL, "pay")))
+	}
+	Equal(t, "requests", server.Requests(), 3)
+}
+
+func TestTheIdleLimitRunsFromTheLastUse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := over(t, InMemory(t, Say("ok")))
+		for range 5 {
+			getOK(t, p, "http://a")
+			time.Sleep(29 * time.Second)
+		}
+		Equal(t, "dials", p.Stats().Dials, 1)
+	})
 }

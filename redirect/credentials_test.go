@@ -38,13 +38,14 @@ func TestCredentialsStayAtHomeWhoeverAddsThem(t *testing.T) {
 		},
 	} {
 		for route, want := range map[string][]int{
-			"/1 http://EXAMPLE.com:80/2":                    {3, 3, 3},
-			"https://example.com/1":                         {3, 3},
-			"http://other/1 /2":                             {3, 0, 0},
-			"http://other/1 http://example.com/2":           {3, 0, 0},
-			"http://a.example.com/1":                        {3, 0},
-			"http://example.com:81/1 http://example.com/2":  {3, 0, 0},
-			"https://a.example.com/1 https://example.com/2": {3, 0, 0},
+			"/1 http://EXAMPLE.com:80/2":                     {3, 3, 3},
+			"https://example.com/1":                          {3, 3},
+			"http://other/1 /2":                              {3, 0, 0},
+			"http://other/1 http://example.com/2":            {3, 0, 0},
+			"http://a.example.com/1 https://a.example.com/2": {3, 0, 0},
+			"http://a.example.com/1":                         {3, 0},
+			"http://example.com:81/1 http://example.com/2":   {3, 0, 0},
+			"https://a.example.com/1 https://example.com/2":  {3, 0, 0},
 		} {
 			t.Run(name+" "+route, func(t *testing.T) {
 				eachClient(t, func(t *testing.T, w *web) {

@@ -238,6 +238,14 @@ func TestAGETThatTheCallerMeantIsNotTurnedBackIntoAnEarlierMethod(t *testing.T) 
 	})
 }
 
+func TestAHopThatTheCallersCheckRedirectSendsElsewhereIsJudgedAgain(t *testing.T) {
+	eachClient(t, func(t *testing.T, w *web) {
+		w.checkWith(func(hop *http.Request, _ []*http.Request) error { hop.URL.Host = "other"; return nil })
+		w.move("example.com/", 302, "/b")
+		w.wantRefused(t, Get(t.Context(), "http://example.com/"), 302, "http://example.com/b", redirect.ErrPolicy)
+	})
+}
+
 func TestMiddlewareAboveMayRewriteTheHost(t *testing.T) {
 	eachClient(t, func(t *testing.T, w *web) {
 		w.above(func(r *http.Request) { r.URL.Host, r.Host = "example.com", "" })
