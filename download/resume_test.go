@@ -78,12 +78,14 @@ func TestWhatBecomesOfTheBytesAfterEachAnswerToRange(t *testing.T) {
 		"and exposes a mix":              {serve(small, ""), answers{serve(other, "")}, 1, small, []string{"", rest}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			server, opts := inTurn(append(answers{cutAfter(400, c.first)}, c.then...)...), retries(c.retries)
-			if c.sha != nil {
-				opts.SHA256 = sum(c.sha)
-			}
-			_ = fetch(t, Start(t, Plain, server.serve).URL, opts, c.want)
-			Equal(t, "ranges", server.asked(), c.ranges)
+			Each(t, func(t *testing.T, proto Protocol) {
+				server, opts := inTurn(append(answers{cutAfter(400, c.first)}, c.then...)...), retries(c.retries)
+				if _, opts.Client = steadyClient(t); c.sha != nil {
+					opts.SHA256 = sum(c.sha)
+				}
+				_ = fetch(t, Start(t, proto, server.serve).URL, opts, c.want)
+				Equal(t, "ranges", server.asked(), c.ranges)
+			})
 		})
 	}
 }

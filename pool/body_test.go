@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	. "github.com/steady/steady/internal/testorigin"
@@ -111,15 +112,17 @@ func TestEndlessInputGetsAQuickRefusal(t *testing.T) {
 		"chunk overhead":  {chunkedHead, "1;" + strings.Repeat("x", 1000) + "\r\na\r\n", "too much non-data"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			server := Script(t, Plain, func(conn *Conn) {
-				conn.Request()
-				conn.Send(c.first)
-				block := strings.Repeat(c.repeated, 64<<10/len(c.repeated))
-				for open := true; open; {
-					open = conn.Send(block)
-				}
-			})
-			WantError(t, <-start(newPool(t), Get(t.Context(), server.URL)), c.phrase)
+			Each(t, func(t *testing.T, proto Protocol) {
+				server := Script(t, proto, func(conn *Conn) {
+					conn.Request()
+					conn.Send(c.first)
+					block := strings.Repeat(c.repeated, 64<<10/len(c.repeated))
+					for open := true; open; {
+						open = conn.Send(block)
+					}
+				})
+				WantError(t, <-start(newPool(t), Get(t.Context(), server.URL)), c.phrase)
+			}, Plain, TLS)
 		})
 	}
 }
@@ -303,5 +306,20 @@ func TestAPanicInAHookFreesTheSlot(t *testing.T) {
 			_, _ = p.RoundTrip(Get(ctx, server.URL))
 		}()
 		getOK(t, p, server.URL)
+	})
+}
+
+func TestALargeBodyDoesNotDelayTheNextRequestOnAParkedReader(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		text := strings.Repeat("x", 200<<10)
+		p, began := over(t, InMemory(t, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Length", fmt.Sprint(len(text)))
+			Say(text)(w, r)
+		})), time.Now()
+		for range 3 {
+			_, err := io.ReadFull(Open(t)(p.RoundTrip(Get(t.Context(), "http://a"))).Body, make([]byte, len(text)))
+			WantIs(t, err, nil)
+		}
+		Equal(t, "time on the bubble's clock", time.Since(began), 0)
 	})
 }

@@ -139,8 +139,17 @@ func idleCost(t *testing.T, proto Protocol, dialer *Dialer) (goroutines, heap in
 }
 
 func TestWhatAnIdleConnectionHolds(t *testing.T) {
-	plainGoroutines, plainHeap := idleCost(t, Plain, nil)
-	tlsGoroutines, tlsHeap := idleCost(t, TLS, nil)
+	// What earlier tests leave behind may be freed during a measurement, which only adds to it.
+	leastCost := func(proto Protocol) (goroutines, heap int) {
+		goroutines, heap = idleCost(t, proto, nil)
+		for range 2 {
+			g, h := idleCost(t, proto, nil)
+			goroutines, heap = min(goroutines, g), min(heap, h)
+		}
+		return goroutines, heap
+	}
+	plainGoroutines, plainHeap := leastCost(Plain)
+	tlsGoroutines, tlsHeap := leastCost(TLS)
 	http2Goroutines, _ := idleCost(t, HTTP2, nil)
 	parkedGoroutines, _ := idleCost(t, Plain, &Dialer{HideDescriptor: true})
 	t.Logf("bytes: plain %d, TLS %d", plainHeap, tlsHeap)

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -259,4 +260,84 @@ func TestASpareConnectionIsKeptBesideOneThatGotAGoAway(t *testing.T) {
 			cancel()
 		}
 	})
+}
+
+func TestALateResendJoinsTheReplacementConnection(t *testing.T) {
+	server, p := Start(t, HTTP2, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/poll" {
+			<-r.Context().Done()
+		}
+		Say("ok")(w, r)
+	}), newPool(t)
+	p.MaxConnections = 1
+	getOK(t, p, server.URL)
+	replaced := make(chan struct{})
+	late := NewRequest(t.Context(), "PUT", server.URL+"/poll", strings.NewReader("x"))
+	late.GetBody = func() (io.ReadCloser, error) {
+		<-replaced
+		return io.NopCloser(strings.NewReader("x")), nil
+	}
+	wrote := make(chan struct{})
+	start(p, late.WithContext(httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{
+		WroteRequest: func(httptrace.WroteRequestInfo) { wrote <- struct{}{} },
+	})))
+	<-wrote
+	start(p, Get(t.Context(), server.URL+"/poll"))
+	Eventually(t, "both are held", func() bool { return server.Requests() == 3 })
+	server.CloseClientConnections()
+	Eventually(t, "the first is held again", func() bool { return server.Requests() == 4 })
+	close(replaced)
+	<-wrote
+	getOK(t, p, server.URL)
+}
+
+func TestARequestThatWasReportedAsWrittenLeavesBeforeTheClose(t *testing.T) {
+	var arrived atomic.Int32
+	server := Script(t, HTTP2, func(c *Conn) {
+		f := c.HTTP2()
+		for frame, err := f.ReadFrame(); err == nil; frame, err = f.ReadFrame() {
+			if _, ok := frame.(*http2.HeadersFrame); ok {
+				arrived.Add(1)
+			}
+		}
+	})
+	p := newPool(t)
+	p.Base.DisableKeepAlives = true
+	for range 20 {
+		ctx, cancel := context.WithCancel(t.Context())
+		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { cancel() }})
+		WantIs(t, <-start(p, Post(ctx, server.URL, "x")), context.Canceled)
+	}
+	Eventually(t, "all have arrived", func() bool { return arrived.Load() == 20 })
+}
+
+func TestEarlyAnswersOverHTTP2(t *testing.T) {
+	server := Start(t, HTTP2, func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case "/hints":
+			w.WriteHeader(103)
+			w.WriteHeader(103)
+		case "/endless":
+			w.Header().Set("Link", strings.Repeat("x", 1000))
+			for r.Context().Err() == nil {
+				w.WriteHeader(103)
+			}
+		case "/guarded":
+			w.WriteHeader(401)
+		default:
+			w.WriteHeader(413)
+		}
+	})
+	p := newPool(t)
+	p.Base.ExpectContinueTimeout = time.Hour
+	Want(t, 200, "")(p.RoundTrip(Get(t.Context(), server.URL+"/hints")))
+	WantError(t, <-start(p, Get(t.Context(), server.URL+"/endless")), "header list too large")
+	for status, req := range map[int]*http.Request{
+		401: NewRequest(t.Context(), "PUT", server.URL+"/guarded", &Body{Reader: panicky{}}, "Expect", "100-continue"),
+		413: NewRequest(t.Context(), "PUT", server.URL, &Body{Reader: io.LimitReader(Endless('x'), 64<<20)}),
+	} {
+		Want(t, status, "")(p.RoundTrip(req))
+		body, _ := req.Body.(*Body)
+		Eventually(t, "the body is closed", func() bool { return body.Closes.Load() == 1 })
+	}
 }

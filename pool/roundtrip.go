@@ -49,7 +49,7 @@ type demand struct {
 	proxy   *url.URL
 	route   route
 	oneShot bool
-	// newerThan is set for a resend, which only a connection made after the failure may carry.
+	// newerThan is set for a resend, which needs a connection made after the failure.
 	newerThan uint64
 }
 
@@ -60,9 +60,18 @@ type route struct {
 	http1Only      bool
 }
 
-// accepts reports whether c is on d's route, and new enough.
+// accepts reports whether c may carry d's request. A resend also takes an HTTP/2
+// connection that is in use: waiting for that to close would hold up the whole queue.
 func (d *demand) accepts(c *conn) bool {
-	return c.route == d.route && (d.newerThan == 0 || c.serial > d.newerThan && (c.http2 != nil || !c.used))
+	switch {
+	case c.route != d.route:
+		return false
+	case d.newerThan == 0:
+		return true
+	case c.http2 != nil:
+		return c.serial > d.newerThan || c.users > 0
+	}
+	return c.serial > d.newerThan && !c.used
 }
 
 func (d *demand) secure() bool { return d.origin.Scheme == "https" }

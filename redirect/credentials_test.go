@@ -112,7 +112,7 @@ func TestTheJarsCookiesGoWhereTheyBelongAndTheCallersStayAtHome(t *testing.T) {
 }
 
 func TestWithCheckRedirectTheJarIsToldApartExactly(t *testing.T) {
-	w := newWeb(t, true)
+	w := newWeb(t, true, HTTP2)
 	w.withJar(map[string]string{"example.com": "jar=1"})
 	nonce := 0
 	w.above(func(r *http.Request) {

@@ -34,14 +34,16 @@ type web struct {
 // eachClient runs test with a bare client, and with one that has the layer's CheckRedirect.
 func eachClient(t *testing.T, test func(*testing.T, *web)) {
 	t.Helper()
-	for _, name := range []string{"bare", "checked"} {
-		t.Run(name, func(t *testing.T) { test(t, newWeb(t, name == "checked")) })
-	}
+	Each(t, func(t *testing.T, https Protocol) {
+		for _, name := range []string{"bare", "checked"} {
+			t.Run(name, func(t *testing.T) { test(t, newWeb(t, name == "checked", https)) })
+		}
+	}, TLS, HTTP2)
 }
 
-func newWeb(t *testing.T, checked bool) *web {
+func newWeb(t *testing.T, checked bool, https Protocol) *web {
 	w := &web{routes: map[string]http.HandlerFunc{}, checked: checked}
-	plain, secure := Start(t, Plain, w.serve), Start(t, HTTP2, w.serve)
+	plain, secure := Start(t, Plain, w.serve), Start(t, https, w.serve)
 	base := Base()
 	base.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		server := plain

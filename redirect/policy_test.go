@@ -115,7 +115,7 @@ func TestAHopThatNeedsAStreamedBodyAgainIsRefused(t *testing.T) {
 }
 
 func TestTheCallersCheckRedirectRunsAfterOursAndSeesTheRealMethod(t *testing.T) {
-	w := newWeb(t, true)
+	w := newWeb(t, true, HTTP2)
 	var saw []string
 	w.checkWith(func(hop *http.Request, _ []*http.Request) error {
 		saw = append(saw, hop.Method+" "+hop.URL.Path)
@@ -176,7 +176,7 @@ func TestABareClientKeeps64KiBOfARefusedRedirectsBody(t *testing.T) {
 
 func TestARedirectWhoseOwnBodyStallsIsFollowedAtOnce(t *testing.T) {
 	for _, scheme := range []string{"http", "https"} {
-		w := newWeb(t, true)
+		w := newWeb(t, true, HTTP2)
 		w.routes["example.com/"] = func(out http.ResponseWriter, r *http.Request) {
 			out.Header().Set("Location", "/b")
 			out.WriteHeader(302)

@@ -49,6 +49,7 @@ func (c *watchedConn) Read(p []byte) (int, error) {
 
 func (c *watchedConn) Close() (err error) {
 	c.closing.Do(func() {
+		c.awaitOutbox()
 		err = c.sock.Close()
 		close(c.closed)
 		c.settle()

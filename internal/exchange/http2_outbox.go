@@ -22,6 +22,7 @@ type outbox struct {
 	pending *buffer.Buffer // nil while empty
 	length  int
 	err     error
+	flushed chan struct{} // closed when the newest flusher ends
 }
 
 // Write is never called twice at once.
@@ -45,20 +46,31 @@ func (c *watchedConn) post(p []byte) bool {
 		return false
 	}
 	if out.pending == nil {
-		out.pending = buffer.Get(outboxSize)
-		go c.flushSoon()
+		out.pending, out.flushed = buffer.Get(outboxSize), make(chan struct{})
+		go c.flushSoon(out.flushed)
 	}
 	out.length += copy(out.pending.B[out.length:], p)
 	return true
 }
 
-func (c *watchedConn) flushSoon() {
+func (c *watchedConn) flushSoon(done chan<- struct{}) {
 	if c.out.writing.Lock(); c.out.crowded.Load() {
 		c.sock.Yield()
 	}
 	err := c.flush()
-	if c.out.writing.Unlock(); err != nil {
+	c.out.writing.Unlock()
+	if close(done); err != nil {
 		_ = c.Close() // No writer is there to see it, so the reader must.
+	}
+}
+
+// awaitOutbox gives frames that were reported as written a moment to leave.
+func (c *watchedConn) awaitOutbox() {
+	c.out.mu.Lock()
+	flushed, err := c.out.flushed, c.out.err
+	c.out.mu.Unlock()
+	if flushed != nil && err == nil {
+		awaitMoment(flushed)
 	}
 }
 

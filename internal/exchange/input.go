@@ -76,6 +76,9 @@ func (in *input) Read(p []byte) (n int, err error) {
 	if in.start == in.end {
 		in.start, in.end = 0, 0
 		if len(p) >= len(in.buf.B) && in.err == nil {
+			if in.sock.Parks() {
+				p = p[:len(p)-1] // A body's last byte goes through the buffer, where any surplus shows up with it.
+			}
 			n, in.err = in.sock.Read(p)
 			return n, in.err
 		}

@@ -81,9 +81,12 @@ func (c *Conn) Poll(p []byte) (int, error) {
 	return n, err
 }
 
+// Parks reports whether the connection has no descriptor, so that a goroutine must wait on it instead.
+func (c *Conn) Parks() bool { return c.bottom.fd == nil }
+
 // Rest prepares a connection that is about to stand idle for [Conn.Clean].
 func (c *Conn) Rest() {
-	if c.bottom.fd == nil {
+	if c.Parks() {
 		c.bottom.park()
 	}
 }
