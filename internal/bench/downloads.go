@@ -154,7 +154,7 @@ func (r *report) smallDownloads(site *fixture) error {
 	}
 	url, dest, digest := site.URL[testorigin.Plain]+"/4k", filepath.Join(site.dir, "fetched"), sha256.Sum256(records(4<<10))
 	opts, stock := download.Options{Client: steady.New().Client(), SHA256: hex.EncodeToString(digest[:])}, &http.Client{Transport: new(http.Transport)}
-	res, err := r.race(1,
+	res, err := r.race(load{callers: 1},
 		contender{"steady", opts.Client.CloseIdleConnections, func() error {
 			_, err := download.File(context.Background(), url, dest, opts)
 			return err

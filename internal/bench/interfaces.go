@@ -122,7 +122,7 @@ func (r *report) interfaces(site *fixture) error {
 		for _, l := range []load{p.small, p.big} {
 			t := newTraffic(ctx, site, l)
 			ours, theirs := p.contenders(t)
-			res, err := r.race(t.callers, ours, theirs)
+			res, err := r.race(t.load, ours, theirs)
 			if err != nil {
 				return fmt.Errorf("%s: %w", p.name, err)
 			}

@@ -52,6 +52,8 @@ var loads = []load{
 	{name: "both cores", floor: 1, bothCores: true},
 }
 
+func (l load) bulk() bool { return l.size+l.upload >= 256<<10 }
+
 func (l load) withDefaults() load {
 	l.protocol, l.path, l.size = cmp.Or(l.protocol, testorigin.Plain), cmp.Or(l.path, "/small"), cmp.Or(l.size, smallSize)
 	l.callers = cmp.Or(l.callers, 32)

@@ -29,7 +29,7 @@ type turn struct{ rate, cpu, allocs float64 } // calls a second; seconds and all
 type result map[string][]turn
 
 // race lets the contenders take turns, starting with another in each round.
-func race(callers int, contenders []contender) (result, error) {
+func race(l load, contenders []contender) (result, error) {
 	out := result{}
 	for _, c := range contenders {
 		if c.close != nil {
@@ -39,7 +39,13 @@ func race(callers int, contenders []contender) (result, error) {
 	for round := -1; round < *rounds; round++ { // The first round warms up.
 		for i := range contenders {
 			c := contenders[(i+round+1)%len(contenders)]
-			t, err := take(callers, c.call)
+			if l.bulk() && c.close != nil {
+				// The window that TCP settles on differs between connections, and decides a
+				// bulk rate. So each round gets new ones, and an untimed turn to settle them.
+				c.close()
+				_, _ = take(l.callers, c.call)
+			}
+			t, err := take(l.callers, c.call)
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", c.name, err)
 			}

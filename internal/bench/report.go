@@ -48,8 +48,8 @@ func against(ratio, floor float64) string {
 	return times(floor)
 }
 
-func (r *report) race(callers int, contenders ...contender) (result, error) {
-	return race(callers, slices.DeleteFunc(contenders, func(c contender) bool { return c.call == nil || !r.peers.MatchString(c.name) }))
+func (r *report) race(l load, contenders ...contender) (result, error) {
+	return race(l, slices.DeleteFunc(contenders, func(c contender) bool { return c.call == nil || !r.peers.MatchString(c.name) }))
 }
 
 func (r *report) requests(site *fixture) error {
@@ -66,7 +66,7 @@ func (r *report) requests(site *fixture) error {
 			return err
 		}
 		t := newTraffic(ctx, site, l)
-		res, err := r.race(t.callers, t.stock(), t.steady(), t.retryable(), t.resty(), t.fast())
+		res, err := r.race(t.load, t.stock(), t.steady(), t.retryable(), t.resty(), t.fast())
 		if err != nil {
 			return fmt.Errorf("%s: %w", l.name, err)
 		}
