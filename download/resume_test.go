@@ -90,6 +90,22 @@ func TestWhatBecomesOfTheBytesAfterEachAnswerToRange(t *testing.T) {
 	}
 }
 
+func TestIfRangeCarriesOnlyAStrongValidator(t *testing.T) {
+	const longAgo = "Mon, 01 Jan 1990 00:00:00 GMT"
+	for tag, want := range map[string]string{`"1"`: `"1"`, `W/"1"`: "", "": longAgo} {
+		var sent []string
+		dated := func(w http.ResponseWriter, r *http.Request) {
+			sent = append(sent, r.Header.Get("If-Range"))
+			w.Header().Set("Last-Modified", longAgo)
+			withHeader("If-Range", "", serve(small, tag))(w, r)
+		}
+		server, opts := inTurn(cutAfter(400, dated), dated), retries(1)
+		opts.SHA256 = sum(small)
+		_ = fetch(t, Start(t, Plain, server.serve).URL, opts, small)
+		Equal(t, "Range, If-Range", append(server.asked(), sent...), []string{"", "bytes=400-", "", want})
+	}
+}
+
 func TestAServerThatOnlyEverSendsASliceGivesAnError(t *testing.T) {
 	server := Start(t, Plain, withHeader("Range", "bytes=0-9", serve(small, `"1"`)))
 	WantError(t, fetch(t, server.URL, retries(1), nil), "only a part")

@@ -74,6 +74,7 @@ func TestAMalformedResponseNamesTheCauseAndFreesItsSlot(t *testing.T) {
 		"multiple Content-Length":        OK("hi", "Content-Length: 3"),
 		"bad Content-Length":             "HTTP/1.1 200 OK\r\nContent-Length: +2\r\n\r\nhi",
 		"unsupported transfer encoding":  OK("hi", "Transfer-Encoding: gzip"),
+		"chunk length too large":         chunkedHead + "10000000000000002\r\nhi\r\n0\r\n\r\n",
 		"invalid byte in chunk length":   chunkedHead + "zz\r\n",
 		"gzip: invalid header":           chunkedHead[:len(chunkedHead)-2] + "Content-Encoding: gzip\r\n\r\nf\r\nthis is no gzip\r\n",
 		"missing colon":                  "HTTP/1.1 200 OK\r\nBearer secret\r\n",
@@ -322,4 +323,14 @@ func TestALargeBodyDoesNotDelayTheNextRequestOnAParkedReader(t *testing.T) {
 		}
 		Equal(t, "time on the bubble's clock", time.Since(began), 0)
 	})
+}
+
+func TestASuccessfulCONNECTStartsATunnelWhateverItsFieldsSay(t *testing.T) {
+	for _, field := range []string{"Content-Length: 0", "Transfer-Encoding: chunked"} {
+		server := Script(t, Plain, func(c *Conn) {
+			c.Head()
+			c.Send("HTTP/1.1 200 OK\r\n" + field + "\r\n\r\ntunnel")
+		})
+		Want(t, 200, "tunnel")(newPool(t).RoundTrip(NewRequest(t.Context(), "CONNECT", server.URL, nil)))
+	}
 }

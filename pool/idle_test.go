@@ -1,7 +1,9 @@
 package pool_test
 
 import (
+	"bufio"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
@@ -375,4 +377,21 @@ func TestTheIdleLimitRunsFromTheLastUse(t *testing.T) {
 		}
 		Equal(t, "dials", p.Stats().Dials, 1)
 	})
+}
+
+func TestARequestThatListsCloseEndsItsConnectionWithATLSAlert(t *testing.T) {
+	const alertRecord = 21
+	next := make(chan byte, 1)
+	server := Script(t, Plain, func(c *Conn) {
+		config := ServerTLS()
+		config.MaxVersion = tls.VersionTLS12 // Later versions hide a record's type.
+		c.Conn = tls.Server(c.Raw, config)
+		c.In.Reset(c.Conn)
+		c.Request()
+		c.Send(OK("ok"))
+		kind, _ := bufio.NewReader(c.Raw).ReadByte()
+		next <- kind
+	})
+	Want(t, 200, "ok")(newPool(t).RoundTrip(Get(t.Context(), strings.Replace(server.URL, "http", "https", 1), "Connection", "close")))
+	Equal(t, "the next record", <-next, alertRecord)
 }

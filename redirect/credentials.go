@@ -33,11 +33,17 @@ func (t *Transport) stripCredentials(hop *http.Request, c chain) {
 	if c.moved {
 		removeHeaders(hop.Header, "Proxy-Authorization") // This hop may not pass the proxy.
 	}
+	// http.Client makes a Referer of the last URL, which may be signed. A fragment
+	// may never go (RFC 9110, section 10.1.3).
+	if referer := hop.Header.Get("Referer"); referer != c.first.Header.Get("Referer") {
+		if c.left {
+			hop.Header.Del("Referer")
+		} else if page, _, cut := strings.Cut(referer, "#"); cut {
+			hop.Header.Set("Referer", page)
+		}
+	}
 	if !c.left {
 		return
-	}
-	if hop.Header.Get("Referer") != c.first.Header.Get("Referer") {
-		hop.Header.Del("Referer") // http.Client made it from a URL that may be signed.
 	}
 	removeHeaders(hop.Header, credentialHeaders...)
 	removeHeaders(hop.Header, t.SensitiveHeaders...)

@@ -254,10 +254,11 @@ func TestMiddlewareAboveMayRewriteTheHost(t *testing.T) {
 	})
 }
 
-func TestAHopInheritsTheFragment(t *testing.T) {
+func TestAHopInheritsTheFragmentButItsRefererDoesNot(t *testing.T) {
 	eachClient(t, func(t *testing.T, w *web) {
 		w.move("example.com/", 302, "/b")
 		Equal(t, "fragment", w.follow(t, Get(t.Context(), "http://example.com/#part")).Request.URL.Fragment, "part")
+		Equal(t, "Referer", w.seen("Referer"), []string{"", "http://example.com/"})
 	})
 }
 

@@ -81,6 +81,10 @@ func parseStatusLine(resp *http.Response, line string) error {
 
 // parseFraming applies RFC 9112, section 6.3.
 func parseFraming(resp *http.Response, fields Fields) (shape Shape, ambiguous bool, err error) {
+	if resp.Request.Method == http.MethodConnect && resp.StatusCode/100 == 2 {
+		resp.ContentLength = -1 // A tunnel begins, whatever the fields say.
+		return Shape{Framing: keepalive.UntilClose}, false, nil
+	}
 	coded := fields.Values("Transfer-Encoding") != nil
 	var chunked bool
 	if coded {
