@@ -35,7 +35,8 @@ func (t *Transport) roundTripInTime(req *http.Request) (*http.Response, error) {
 	if sent.Response != nil {
 		layer.Annotate(sent, chainDeadline{owner: t})
 	}
-	resp, err := layer.Send(t.top(), sent)
+	resp, err := t.top().RoundTrip(sent)
+	err = layer.Vet(sent, resp, err)
 	if expired := !timer.Stop(); expired && !errors.Is(err, errTimeout) {
 		if err == nil {
 			_ = resp.Body.Close()

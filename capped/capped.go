@@ -45,11 +45,11 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if limit < 0 {
 		return layer.Refuse(req, negativeLimit(limit))
 	}
-	resp, err := layer.Send(t.Next, req)
-	if err != nil || limit == 0 {
-		return resp, err
+	resp, err := layer.OrDefault(t.Next).RoundTrip(req)
+	if err := layer.Vet(req, resp, err); err != nil {
+		return nil, err
 	}
-	if length, ok := layer.Arrived(resp.Body); ok && int64(length) <= limit || !explicit && isStream(req, resp) {
+	if length, ok := layer.Arrived(resp.Body); limit == 0 || ok && int64(length) <= limit || !explicit && isStream(req, resp) {
 		return resp, nil
 	}
 	layer.WrapBody(resp, &body{

@@ -105,9 +105,12 @@ func (t *Transport) sendHop(req *http.Request, before *state) (*http.Response, e
 
 // send passes req on, and readies a redirect for the client to follow.
 func (t *Transport) send(req *http.Request, c chain, cookies cookieLog) (*http.Response, error) {
-	resp, err := layer.Send(t.Next, req)
-	if err != nil || !layer.IsRedirect(resp) {
-		return resp, err
+	resp, err := layer.OrDefault(t.Next).RoundTrip(req)
+	if err := layer.Vet(req, resp, err); err != nil {
+		return nil, err
+	}
+	if !layer.IsRedirect(resp) {
+		return resp, nil
 	}
 	s := &state{owner: t, chain: c, cookies: cookies.with(c, resp), body: &keptBody{req: req, inner: resp.Body}}
 	resp.Body = s.body

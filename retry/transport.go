@@ -34,7 +34,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return layer.Refuse(req, layer.ErrNilURL)
 	}
 	if attempt.StoodDown(req.Context()) {
-		return layer.Send(t.Next, req)
+		return layer.OrDefault(t.Next).RoundTrip(req)
 	}
 	s := sender{policy: &t.Policy, ledger: &t.ledger, req: req}
 	last := t.try(&s, req.Body)
@@ -60,13 +60,14 @@ func (t *Transport) try(s *sender, body io.ReadCloser) attempt.Outcome {
 		out.Body = s.lend(body)
 	}
 	s.attempts++
-	resp, err := layer.Send(t.Next, out)
+	resp, err := layer.OrDefault(t.Next).RoundTrip(out)
 	// Next may be a client in disguise, which follows redirects itself.
 	var redirected bool
-	if err == nil {
+	if err = layer.Vet(out, resp, err); err == nil {
 		redirected = resp.Request != nil && resp.Request.Response != out.Response
 		layer.Restore(resp, s.req, out)
 	} else {
+		resp = nil
 		_, redirected = errors.AsType[*url.Error](err)
 	}
 	return attempt.Outcome{Response: resp, Err: err, Again: s.judge(resp, err, redirected)}

@@ -9,25 +9,24 @@ import (
 	"github.com/steady/steady/internal/replay"
 )
 
-// Send passes req to next, or to http.DefaultTransport if next is nil. It
-// returns an error, or a response with a Body and a Header.
-func Send(next http.RoundTripper, req *http.Request) (*http.Response, error) {
-	resp, err := OrDefault(next).RoundTrip(req)
+// Vet checks what the next RoundTripper returned for req. If it returns nil, resp
+// has a Body and a Header. It does not make the call itself: with hundreds of
+// callers waiting, each frame on their stacks costs the garbage collector time.
+func Vet(req *http.Request, resp *http.Response, err error) error {
 	switch {
 	case err != nil:
-		return nil, err
+		return err
 	case resp == nil:
-		return nil, fmt.Errorf("http: RoundTripper implementation (%T) returned a nil *Response with a nil error", next)
+		return errors.New("http: RoundTripper implementation returned a nil *Response with a nil error")
 	case resp.Body == nil && resp.ContentLength > 0 && req.Method != http.MethodHead:
-		return nil, fmt.Errorf("http: RoundTripper implementation (%T) returned a *Response with content length %d but a nil Body",
-			next, resp.ContentLength)
+		return fmt.Errorf("http: RoundTripper implementation returned a *Response with content length %d but a nil Body", resp.ContentLength)
 	case resp.Body == nil:
 		resp.Body = http.NoBody
 	}
 	if resp.Header == nil {
 		resp.Header = http.Header{}
 	}
-	return resp, nil
+	return nil
 }
 
 // OrDefault returns next, or http.DefaultTransport for nil.

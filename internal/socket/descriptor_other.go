@@ -19,3 +19,7 @@ func descriptorOf(net.Conn) *descriptor { return nil }
 func (*descriptor) read([]byte, bool) (int, error) { return 0, errors.ErrUnsupported }
 
 func (*descriptor) write([]byte) (int, error) { return 0, errors.ErrUnsupported }
+
+func (*descriptor) empty(uintptr, []byte) bool { return false }
+
+func (*descriptor) writeHeld(uintptr, []byte) (int, error) { return 0, errors.ErrUnsupported }

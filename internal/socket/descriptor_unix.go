@@ -116,7 +116,22 @@ func (d *descriptor) write(p []byte) (int, error) {
 	case d.writes.err != nil:
 		return 0, d.opError("write", os.NewSyscallError("write", d.writes.err))
 	}
-	sent := d.writes.n
+	return d.writeRest(p, d.writes.n)
+}
+
+// empty reports whether fd, which the caller holds, is open with nothing to read.
+func (*descriptor) empty(fd uintptr, scratch []byte) bool {
+	_, err := receive(fd, scratch)
+	return err == syscall.EAGAIN //nolint:errorlint // A bare errno.
+}
+
+// writeHeld is write for a caller that holds fd. Whatever goes wrong is met again by the connection.
+func (d *descriptor) writeHeld(fd uintptr, p []byte) (int, error) {
+	sent, _ := send(fd, p[:min(len(p), quickLimit)])
+	return d.writeRest(p, max(sent, 0))
+}
+
+func (d *descriptor) writeRest(p []byte, sent int) (int, error) {
 	if sent == len(p) {
 		return sent, nil
 	}

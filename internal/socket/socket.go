@@ -113,7 +113,7 @@ func (c *Conn) Ask(request []byte) (int, error) {
 	if fd := c.bottom.fd; fd != nil && fd.bare {
 		_ = fd.raw.Read(c.askStep) // If the wait fails, the next Read says why.
 	} else {
-		c.step(0)
+		c.checkAndWrite()
 	}
 	c.ask.request = nil
 	return c.ask.n, c.ask.err
@@ -121,13 +121,23 @@ func (c *Conn) Ask(request []byte) (int, error) {
 
 // step runs once to write, and again when the socket has become readable. The
 // write must happen in here, or the poller could miss the answer's arrival.
-func (c *Conn) step(uintptr) (done bool) {
-	if c.ask.asked || !c.Clean() {
+func (c *Conn) step(fd uintptr) (done bool) {
+	q := &c.ask
+	if q.asked {
 		return true
 	}
-	c.ask.asked = true
-	c.ask.n, c.ask.err = c.Write(c.ask.request)
-	return c.ask.err != nil
+	if q.asked = true; len(c.records) > 0 {
+		c.checkAndWrite()
+	} else if c.bottom.fd.empty(fd, c.scratch[:]) { // Without TLS, the descriptor in hand is all that is needed.
+		q.n, q.err = c.bottom.fd.writeHeld(fd, q.request)
+	}
+	return q.err != nil
+}
+
+func (c *Conn) checkAndWrite() {
+	if c.Clean() {
+		c.ask.n, c.ask.err = c.Write(c.ask.request)
+	}
 }
 
 // CloseWrite shuts the sending side, where the connection can.
