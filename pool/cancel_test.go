@@ -150,19 +150,36 @@ func TestCloseWakesABlockedReadAndMayBeRepeated(t *testing.T) {
 	})
 }
 
-func TestACanceledBodyThatRunsUntilTheCloseIsNotTakenForWhole(t *testing.T) {
-	server := Script(t, TLS, func(c *Conn) {
-		c.Request()
-		c.Send("HTTP/1.0 200 OK\r\n\r\npart")
-		c.AwaitClose()
-	})
-	p := newPool(t)
-	for range 20 {
-		ctx, cancel := context.WithCancel(t.Context())
-		resp := Open(t)(p.RoundTrip(Get(ctx, server.URL)))
-		go cancel()
-		_, err := Text(resp, nil)
-		WantIs(t, err, context.Canceled)
+// lingering stays readable for a while after Close has sent TLS's alert.
+type lingering struct{ net.Conn }
+
+func (c lingering) Close() error {
+	time.Sleep(20 * time.Millisecond)
+	return c.Conn.Close()
+}
+
+func TestAnEndThatOurOwnCloseProvokedIsNotTakenForWhole(t *testing.T) {
+	for name, c := range map[string]struct{ before, after string }{
+		"until the close": {"HTTP/1.0 200 OK\r\n\r\npart", ""},
+		"chunks":          {chunkedHead + "4\r\npart\r\n", "0\r\n\r\n"},
+		"no head yet":     {"", OK("")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ctx, cancel := context.WithCancel(t.Context())
+			server := Script(t, TLS, func(conn *Conn) {
+				conn.Request()
+				conn.Send(c.before)
+				time.AfterFunc(10*time.Millisecond, cancel)
+				conn.AwaitClose()
+				conn.Send(c.after)
+			})
+			p := newPool(t)
+			p.Base.DialContext = func(_ context.Context, network, address string) (net.Conn, error) {
+				conn, err := net.Dial(network, address)
+				return lingering{conn}, err
+			}
+			WantIs(t, <-start(p, Get(ctx, server.URL)), context.Canceled)
+		})
 	}
 }
 

@@ -70,18 +70,15 @@ func (c *HTTP1) deliver(r *Request, x *call, resp *response, shape wire.Shape, s
 		x.upload.finished()
 	}
 	interrupted, ourFault := !stop(), c.cause.Load()
-	// A close of our own can look like the end of a body that runs until the close.
-	sure := arrived && shape.Framing != keepalive.UntilClose
+	// A server that sees our TLS alert may cut its answer short, and still end it properly.
 	switch {
-	case interrupted && !sure:
+	case interrupted:
 		return abort.Cause(r.Request)
-	case ourFault != nil && (!sure || resp.StatusCode < http.StatusMultipleChoices):
+	case ourFault != nil && (!arrived || resp.StatusCode < http.StatusMultipleChoices):
 		return *ourFault // A success is no answer to a request whose body failed.
 	}
 	r.answered = true
 	switch {
-	case interrupted:
-		end.conclude(Canceled)
 	case switching:
 		c.upgraded.Store(true)
 		resp.Body = newUpgradedBody(c.sock, &x.in)

@@ -30,7 +30,7 @@ type stream struct {
 	ended  atomic.Bool
 	closed atomic.Bool
 
-	untilClose bool
+	unsized bool
 
 	reading sync.Mutex // guards the rest, and is held while a Read waits
 	in      streamInput
@@ -52,7 +52,7 @@ func (in *streamInput) Read(p []byte) (int, error) {
 }
 
 func newStream(end conclusion, req *http.Request, in input, shape wire.Shape) *stream {
-	s := &stream{end: end, req: req, in: streamInput{input: in}, untilClose: shape.Framing == keepalive.UntilClose}
+	s := &stream{end: end, req: req, in: streamInput{input: in}, unsized: shape.Framing != keepalive.Sized}
 	if shape.Framing == keepalive.Chunked {
 		s.in.reserve(wholeLimit) // Chunks never bypass the buffer.
 	}
@@ -93,8 +93,8 @@ func (s *stream) Read(p []byte) (int, error) {
 func (s *stream) finish(err error) {
 	surplus := s.body.Free() || s.in.start < s.in.end || s.in.err != nil
 	s.in.free()
-	if err == io.EOF && s.untilClose && (s.ended.Load() || s.end.conn.cause.Load() != nil) {
-		err = io.ErrUnexpectedEOF // The server only echoed our own close.
+	if err == io.EOF && s.unsized && (s.ended.Load() || s.end.conn.cause.Load() != nil) {
+		err = io.ErrUnexpectedEOF // The server may have ended the body only because we were closing.
 	}
 	s.err = err
 	switch {
