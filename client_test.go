@@ -26,7 +26,7 @@ func TestInstallAndWrapKeepWhatALegacyClientHad(t *testing.T) {
 		if req := c.Head(); req.Method != "CONNECT" || req.Header.Get("Proxy-Authorization") == "" {
 			return
 		}
-		c.Send("HTTP/1.1 200 OK\r\n\r\n")
+		c.Send("HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n") // A tunnel has no length.
 		config := ServerTLS()
 		config.ClientAuth = tls.RequireAnyClientCert
 		c.Conn = tls.Server(c.Raw, config)

@@ -324,13 +324,3 @@ func TestALargeBodyDoesNotDelayTheNextRequestOnAParkedReader(t *testing.T) {
 		Equal(t, "time on the bubble's clock", time.Since(began), 0)
 	})
 }
-
-func TestASuccessfulCONNECTStartsATunnelWhateverItsFieldsSay(t *testing.T) {
-	for _, field := range []string{"Content-Length: 0", "Transfer-Encoding: chunked"} {
-		server := Script(t, Plain, func(c *Conn) {
-			c.Head()
-			c.Send("HTTP/1.1 200 OK\r\n" + field + "\r\n\r\ntunnel")
-		})
-		Want(t, 200, "tunnel")(newPool(t).RoundTrip(NewRequest(t.Context(), "CONNECT", server.URL, nil)))
-	}
-}

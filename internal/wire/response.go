@@ -79,12 +79,9 @@ func parseStatusLine(resp *http.Response, line string) error {
 	return nil
 }
 
-// parseFraming applies RFC 9112, section 6.3.
+// parseFraming applies RFC 9112, section 6.3, except that a 2xx to a caller's own
+// CONNECT is framed like any response: Go's server sends it so, and keeps the connection open.
 func parseFraming(resp *http.Response, fields Fields) (shape Shape, ambiguous bool, err error) {
-	if resp.Request.Method == http.MethodConnect && resp.StatusCode/100 == 2 {
-		resp.ContentLength = -1 // A tunnel begins, whatever the fields say.
-		return Shape{Framing: keepalive.UntilClose}, false, nil
-	}
 	coded := fields.Values("Transfer-Encoding") != nil
 	var chunked bool
 	if coded {
