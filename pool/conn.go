@@ -45,7 +45,7 @@ const (
 type lease struct {
 	conn   *conn
 	use    exchange.Use
-	ending exchange.Ending // after a failure
+	reason exchange.Reason // after a failure
 	died   bool            // and the connection was to blame
 }
 

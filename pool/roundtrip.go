@@ -112,7 +112,7 @@ func (t *Transport) send(r *exchange.Request, need *demand) (*http.Response, err
 	held, err := t.acquire(need, nil)
 	defer func() { // It also frees the slot after a panic in a trace hook or GetBody.
 		if held.conn != nil && !r.Answered() {
-			_ = held.conn.Release(exchange.Ending{Reason: cmp.Or(held.ending.Reason, exchange.Failed)})
+			_ = held.conn.Release(exchange.Ending{Reason: cmp.Or(held.reason, exchange.Failed)})
 		}
 	}()
 	for resends := (resends{}); err == nil; {
@@ -120,7 +120,7 @@ func (t *Transport) send(r *exchange.Request, need *demand) (*http.Response, err
 		if failure.Err == nil {
 			return resp, nil
 		}
-		held.ending.Reason = failure.Reason
+		held.reason = failure.Reason
 		if !resends.allow(failure.Stage, held.use, r.Request) || r.Rewind() != nil {
 			return nil, cmp.Or(abort.Cause(r.Request), failure.Err)
 		}

@@ -85,7 +85,7 @@ func (t *Transport) acquire(need *demand, failed *lease) (lease, error) {
 		s.queue.pushBack(&w.place)
 	} else {
 		s.queue.pushFront(&w.place)
-		t.endUse(failed.conn, failed.ending, now)
+		t.endUse(failed.conn, exchange.Ending{Reason: failed.reason}, now)
 		t.update(failed.conn, now)
 	}
 	t.dispatch(s, now)

@@ -86,7 +86,7 @@ func (c *HTTP1) deliver(r *Request, x *call, resp *response, shape wire.Shape, s
 		return nil
 	case !arrived:
 		resp.Body = guard(&resp.Response, newStream(end, r.Request, x.in, shape))
-	case x.in.start < x.in.end || x.in.err != nil:
+	case x.in.Len() > 0 || x.in.err != nil:
 		end.conclude(unlessOneShot(end, Stale))
 	default:
 		end.conclude(Finished)
@@ -120,7 +120,7 @@ func (c *HTTP1) takeWhole(in *input, resp *response, shape wire.Shape) bool {
 		}
 		size := int(shape.Length)
 		in.reserve(size)
-		for len(in.unread()) < size {
+		for in.Len() < size {
 			if !in.poll() {
 				return false
 			}
@@ -129,7 +129,7 @@ func (c *HTTP1) takeWhole(in *input, resp *response, shape wire.Shape) bool {
 		fillWhole(&resp.whole, &in.buf, in.buf.B[in.start-size:in.start], nil)
 	case keepalive.UntilClose:
 		for in.err != io.EOF {
-			if len(in.unread()) > wholeLimit || !in.poll() && in.err != io.EOF {
+			if in.Len() > wholeLimit || !in.poll() && in.err != io.EOF {
 				return false
 			}
 		}
@@ -149,7 +149,7 @@ func (c *HTTP1) takeWhole(in *input, resp *response, shape wire.Shape) bool {
 // takeChunks decodes on trial, as soon as the input ends the way that a last chunk does.
 func (c *HTTP1) takeChunks(in *input, resp *response, shape wire.Shape) bool {
 	for !bytes.HasSuffix(in.unread(), []byte("\r\n\r\n")) {
-		if len(in.unread()) > wholeLimit || !in.poll() {
+		if in.Len() > wholeLimit || !in.poll() {
 			return false
 		}
 	}

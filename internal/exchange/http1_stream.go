@@ -45,7 +45,7 @@ type streamInput struct {
 }
 
 func (in *streamInput) Read(p []byte) (int, error) {
-	if in.draining && in.start == in.end && !in.poll() && in.err == nil {
+	if in.draining && in.Len() == 0 && !in.poll() && in.err == nil {
 		return 0, errNotArrived
 	}
 	return in.input.Read(p)
@@ -91,7 +91,7 @@ func (s *stream) Read(p []byte) (int, error) {
 
 // finish records the error that ends the body, and concludes the exchange.
 func (s *stream) finish(err error) {
-	surplus := s.body.Free() || s.in.start < s.in.end || s.in.err != nil
+	surplus := s.body.Free() || s.in.Len() > 0 || s.in.err != nil
 	s.in.free()
 	if err == io.EOF && s.unsized && (s.ended.Load() || s.end.conn.cause.Load() != nil) {
 		err = io.ErrUnexpectedEOF // The server may have ended the body only because we were closing.

@@ -45,7 +45,7 @@ func (in *input) reserve(size int) {
 // fill waits for more bytes, and fails only if it gets none.
 func (in *input) fill() error {
 	const mostEmptyReads = 100
-	in.reserve(in.end - in.start + 1)
+	in.reserve(in.Len() + 1)
 	for range mostEmptyReads {
 		if in.err != nil {
 			return in.err
@@ -64,7 +64,7 @@ func (in *input) poll() bool {
 	if in.err != nil {
 		return false
 	}
-	in.reserve(in.end - in.start + 1)
+	in.reserve(in.Len() + 1)
 	var n int
 	n, in.err = in.sock.Poll(in.buf.B[in.end:])
 	in.end += n
@@ -73,7 +73,7 @@ func (in *input) poll() bool {
 
 // Read lets a large read bypass the buffer.
 func (in *input) Read(p []byte) (n int, err error) {
-	if in.start == in.end {
+	if in.Len() == 0 {
 		in.start, in.end = 0, 0
 		if len(p) >= len(in.buf.B) && in.err == nil {
 			if in.sock.Parks() {

@@ -42,7 +42,7 @@ type Request struct {
 
 // NewRequest wraps req, which has passed wire.Validate.
 func NewRequest(req *http.Request) Request {
-	r := Request{Request: req, Trace: httptrace.ContextClientTrace(req.Context()), OneShot: req.Close}
+	r := Request{Request: req, Trace: httptrace.ContextClientTrace(req.Context())}
 	if replay.HasBody(req) {
 		r.body = req.Body
 	}
