@@ -12,7 +12,6 @@ import (
 	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/origin"
 	"github.com/steady/steady/internal/replay"
-	"github.com/steady/steady/internal/wire"
 )
 
 // RoundTrip implements [http.RoundTripper]. It waits for a connection if the
@@ -29,11 +28,11 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL.Scheme != "http" && req.URL.Scheme != "https" {
 		return cmp.Or(t.original, t.base).RoundTrip(req)
 	}
-	need, err := t.admit(req)
-	if err != nil {
+	var r exchange.Request
+	need := demand{req: req}
+	if err := t.admit(&need, &r); err != nil {
 		return layer.Refuse(req, err)
 	}
-	r := exchange.NewRequest(req)
 	r.OneShot = need.oneShot
 	if r.Proxied = dial.ProxyReads(need.proxy, need.secure()); r.Proxied {
 		r.ProxyAuth = dial.ProxyAuth(need.proxy)
@@ -81,27 +80,25 @@ func (d *demand) target() dial.Target {
 }
 
 // admit refuses what cannot be sent, before it takes a slot.
-func (t *Transport) admit(req *http.Request) (need demand, err error) {
+func (t *Transport) admit(need *demand, r *exchange.Request) (err error) {
+	req := need.req
 	if err := t.checkSettings(); err != nil {
-		return need, err
+		return err
 	}
-	if err := wire.Validate(req); err != nil {
-		return need, err
-	}
-	if err := abort.Cause(req); err != nil {
-		return need, err
-	}
-	need = demand{req: req, origin: origin.Of(req.URL), oneShot: req.Close || t.keepsNothing()}
-	need.route.http1Only = (need.secure() || dial.PriorKnowledge(t.base)) && exchange.WantsUpgrade(req.Header)
-	if t.base.Proxy != nil {
+	if t.base.Proxy != nil && req.Header != nil { // It may add a field, so it comes before the header is read.
 		need.proxy, err = t.base.Proxy(req)
 	}
-	if err != nil || need.proxy == nil {
-		return need, err
+	if err := cmp.Or(r.Init(req), abort.Cause(req), err); err != nil {
+		return err
+	}
+	need.origin, need.oneShot = origin.Of(req.URL), req.Close || t.keepsNothing()
+	need.route.http1Only = (need.secure() || dial.PriorKnowledge(t.base)) && exchange.WantsUpgrade(req.Header)
+	if need.proxy == nil {
+		return nil
 	}
 	need.route.proxy, need.route.user = origin.Of(need.proxy), need.proxy.User.Username()
 	need.route.password, _ = need.proxy.User.Password()
-	return need, dial.CheckProxy(need.proxy)
+	return dial.CheckProxy(need.proxy)
 }
 
 // send tries connections until one answers, or a resend is not allowed.

@@ -144,6 +144,18 @@ func TestARequestIsNotChanged(t *testing.T) {
 	})
 }
 
+func TestAFieldThatTheProxyFunctionAddsIsValidatedAndSent(t *testing.T) {
+	server := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) { Say(r.Header.Get("Session"))(w, r) })
+	p := newPool(t)
+	p.Base.Proxy = func(req *http.Request) (*url.URL, error) {
+		req.Header.Set("Session", req.URL.Query().Get("session"))
+		return url.Parse(server.URL)
+	}
+	Want(t, 200, "7")(p.RoundTrip(Get(t.Context(), "http://example.com/?session=7")))
+	_, err := p.RoundTrip(Get(t.Context(), "http://example.com/?session=7%0D%0AEvil:1"))
+	WantError(t, err, "invalid header field value")
+}
+
 func TestADialerMayLeaveItsSocketBlocking(t *testing.T) {
 	server, p := Start(t, Plain, Say("ok")), newPool(t)
 	p.Base.DialContext = func(context.Context, string, string) (net.Conn, error) {

@@ -29,6 +29,7 @@ type Request struct {
 	Proxied   bool                   // see wire.Envelope
 	ProxyAuth string
 
+	header   wire.Outgoing
 	body     io.ReadCloser // not yet read or lent; nil if there is none
 	loan     *replay.Loan  // the body, once an attempt has it
 	answered bool
@@ -40,13 +41,13 @@ type Request struct {
 	headLen  int
 }
 
-// NewRequest wraps req, which has passed wire.Validate.
-func NewRequest(req *http.Request) Request {
-	r := Request{Request: req, Trace: httptrace.ContextClientTrace(req.Context())}
+// Init readies a new Request for req, unless req is invalid. req.URL must not be nil.
+func (r *Request) Init(req *http.Request) error {
+	r.Request, r.Trace = req, httptrace.ContextClientTrace(req.Context())
 	if replay.HasBody(req) {
 		r.body = req.Body
 	}
-	return r
+	return wire.Validate(req, &r.header)
 }
 
 // WantsUpgrade reports whether the request asks to switch protocols.
@@ -125,7 +126,7 @@ func (r *Request) encode(base *http.Transport) (err error) {
 	}
 	const headRoom = 2 << 10
 	r.buf = buffer.Get(headRoom + inline)
-	head, err := wire.AppendHead(r.buf.B[:0], r.Request, r.envelope)
+	head, err := wire.AppendHead(r.buf.B[:0], r.Request, &r.header, r.envelope)
 	if err != nil {
 		return err
 	}
@@ -171,12 +172,12 @@ func (r *Request) chooseFraming() {
 }
 
 func (r *Request) has(name string) bool {
-	values := r.Header[name]
+	values := r.header.Values(name)
 	return len(values) > 0 && values[0] != ""
 }
 
 func (r *Request) expectsContinue() bool {
-	return httpguts.HeaderValuesContainsToken(r.Header["Expect"], "100-continue")
+	return httpguts.HeaderValuesContainsToken(r.header.Values("Expect"), "100-continue")
 }
 
 // traceHead reports the head as written.

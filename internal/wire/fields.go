@@ -8,35 +8,6 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
-// cutLine splits off the first line, which may end in a bare LF (RFC 9112, section 2.2).
-func cutLine(s string) (line, rest string) {
-	end := strings.IndexByte(s, '\n')
-	if end < 0 {
-		return s, ""
-	}
-	line, rest = s[:end], s[end+1:]
-	if end > 0 && line[end-1] == '\r' {
-		line = line[:end-1]
-	}
-	return line, rest
-}
-
-func isBlank(c byte) bool { return c == ' ' || c == '\t' }
-
-func trimLeftBlanks(s string) string {
-	for s != "" && isBlank(s[0]) {
-		s = s[1:]
-	}
-	return s
-}
-
-func trimBlanks(s string) string {
-	for s != "" && isBlank(s[len(s)-1]) {
-		s = s[:len(s)-1]
-	}
-	return trimLeftBlanks(s)
-}
-
 // Fields is a header with a rough set of its names. Most names that a client
 // asks for are absent, and the set says so without hashing them.
 type Fields struct {
@@ -50,10 +21,15 @@ func nameBit(name string) uint64 {
 
 // Values returns the values of the field with this canonical name.
 func (f Fields) Values(name string) []string {
-	if f.names&nameBit(name) == 0 {
-		return nil
+	values, _ := f.lookup(name)
+	return values
+}
+
+func (f Fields) lookup(name string) (values []string, set bool) {
+	if f.names&nameBit(name) != 0 {
+		values, set = f.header[name]
 	}
-	return f.header[name]
+	return values, set
 }
 
 // parseFields reads fields up to the first empty line, and returns what follows
@@ -65,8 +41,8 @@ func parseFields(s string, spare []string) (fields Fields, rest string, err erro
 		spare = make([]string, count)
 	}
 	for {
-		var line string
-		if line, s = cutLine(s); line == "" {
+		line, rest, plain := cutLine(s)
+		if s = rest; line == "" {
 			return fields, s, nil
 		}
 		name, value, err := parseField(line)
@@ -75,8 +51,9 @@ func parseFields(s string, spare []string) (fields Fields, rest string, err erro
 		}
 		if s != "" && isBlank(s[0]) {
 			value, s = unfold(value, s)
+			plain = false
 		}
-		if !httpguts.ValidHeaderFieldValue(value) {
+		if !plain && !validValue(value) {
 			return fields, "", malformedField(name)
 		}
 		if values := fields.Values(name); values != nil || len(spare) == 0 {
@@ -95,33 +72,53 @@ func parseField(line string) (name, value string, err error) {
 	if isBlank(line[0]) {
 		return "", "", fmt.Errorf("malformed MIME header initial line: %q", nameOf(trimLeftBlanks(line)))
 	}
-	canonical, wordStart := true, true
-	for i := range len(line) {
-		c := line[i]
-		switch {
-		case c == ':' && i > 0:
-			if name = line[:i]; !canonical {
-				name = http.CanonicalHeaderKey(name)
-			}
-			return name, trimBlanks(line[i+1:]), nil
-		case 'a' <= c && c <= 'z':
-			canonical = canonical && !wordStart
-		case 'A' <= c && c <= 'Z':
-			canonical = canonical && wordStart
-		case c != ' ' && !httpguts.IsTokenRune(rune(c)):
-			return "", "", malformedField(line)
-		}
-		wordStart = c == '-'
+	var miscased uint8
+	end, wrongCase := 0, lower
+	for ; end < len(line) && nameBytes[line[end]].kind != 0; end++ {
+		b := nameBytes[line[end]]
+		miscased, wrongCase = miscased|b.kind&wrongCase, b.wrongCaseAfter
 	}
-	return "", "", fmt.Errorf("malformed MIME header: missing colon: %q", nameOf(line))
+	switch {
+	case end == len(line):
+		return "", "", fmt.Errorf("malformed MIME header: missing colon: %q", nameOf(line))
+	case end == 0 || line[end] != ':':
+		return "", "", malformedField(line)
+	}
+	if name = line[:end]; miscased != 0 {
+		name = http.CanonicalHeaderKey(name)
+	}
+	return name, trimBlanks(line[end+1:]), nil
 }
+
+// The kinds of byte that a name may hold.
+const (
+	lower uint8 = 1 << iota
+	upper
+	caseless
+)
+
+// nameBytes lets a name be checked without a branch for each kind of byte.
+var nameBytes = func() (table [256]struct{ kind, wrongCaseAfter uint8 }) {
+	for c := range table {
+		switch table[c].wrongCaseAfter = upper; {
+		case 'a' <= c && c <= 'z':
+			table[c].kind = lower
+		case 'A' <= c && c <= 'Z':
+			table[c].kind = upper
+		case c == ' ' || httpguts.IsTokenRune(rune(c)):
+			table[c].kind = caseless
+		}
+	}
+	table['-'].wrongCaseAfter = lower
+	return table
+}()
 
 // unfold joins continuation lines to value with spaces (RFC 9112, section 5.2).
 func unfold(value, s string) (joined, rest string) {
 	parts := []string{value}
 	for s != "" && isBlank(s[0]) {
 		var line string
-		line, s = cutLine(s)
+		line, s, _ = cutLine(s)
 		parts = append(parts, trimBlanks(line))
 	}
 	return trimLeftBlanks(strings.Join(parts, " ")), s

@@ -6,7 +6,6 @@ import (
 	"iter"
 	"maps"
 	"net/http"
-	"net/textproto"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,8 +25,8 @@ type Envelope struct {
 	ProxyAuth string // the Proxy-Authorization value, if any
 }
 
-// AppendHead appends the head of req, which has passed [Validate], to dst.
-func AppendHead(dst []byte, req *http.Request, env Envelope) ([]byte, error) {
+// AppendHead appends the head of req to dst. [Validate] has filled in header.
+func AppendHead(dst []byte, req *http.Request, header *Outgoing, env Envelope) ([]byte, error) {
 	host, err := hostField(req, env.Proxied)
 	if err != nil {
 		return dst, err
@@ -35,10 +34,9 @@ func AppendHead(dst []byte, req *http.Request, env Envelope) ([]byte, error) {
 	dst = append(dst, cmp.Or(req.Method, http.MethodGet)...)
 	dst = append(dst, ' ')
 	dst = appendTarget(dst, req, host, env.Proxied)
-	dst = append(dst, " HTTP/1.1\r\n"...)
-	dst = appendField(dst, "Host", host)
-	if agent, set := req.Header["User-Agent"]; !set {
-		dst = appendField(dst, "User-Agent", defaultUserAgent)
+	dst = append(append(append(dst, " HTTP/1.1\r\nHost: "...), host...), "\r\n"...)
+	if agent, set := header.lookup("User-Agent"); !set {
+		dst = append(dst, "User-Agent: "+defaultUserAgent+"\r\n"...)
 	} else if len(agent) > 0 && agent[0] != "" {
 		dst = appendField(dst, "User-Agent", agent[0])
 	}
@@ -46,9 +44,9 @@ func AppendHead(dst []byte, req *http.Request, env Envelope) ([]byte, error) {
 		dst = appendField(dst, "Connection", "close")
 	}
 	dst = appendFraming(dst, req, env)
-	dst = appendFields(dst, req.Header, writtenApart)
+	dst = header.appendTo(dst, writtenApart)
 	if env.Gzip {
-		dst = appendField(dst, "Accept-Encoding", "gzip")
+		dst = append(dst, "Accept-Encoding: gzip\r\n"...)
 	}
 	if env.ProxyAuth != "" {
 		dst = appendField(dst, "Proxy-Authorization", env.ProxyAuth)
@@ -59,7 +57,11 @@ func AppendHead(dst []byte, req *http.Request, env Envelope) ([]byte, error) {
 // hostField follows net/http in sending an empty Host for one that cannot be
 // written, such as a socket's path (RFC 9112, section 3.2).
 func hostField(req *http.Request, proxied bool) (string, error) {
-	host, err := httpguts.PunycodeHostPort(cmp.Or(req.Host, req.URL.Host))
+	host := cmp.Or(req.Host, req.URL.Host)
+	if httpguts.ValidHostHeader(host) {
+		return withoutZone(host), nil
+	}
+	host, err := httpguts.PunycodeHostPort(host)
 	switch {
 	case err != nil:
 		return "", err
@@ -142,48 +144,15 @@ func writtenApart(name string) bool {
 	return name == "User-Agent" || name == "Trailer"
 }
 
-// appendFields writes the fields in the order of their names.
-func appendFields(dst []byte, fields http.Header, skip func(name string) bool) []byte {
-	if len(fields) == 0 {
-		return dst
-	}
-	type field struct {
-		name   string
-		values []string
-	}
-	var onStack [8]field
-	sorted := onStack[:0]
-	if len(fields) > len(onStack) {
-		sorted = make([]field, 0, len(fields))
-	}
-	for name, values := range fields {
-		if !skip(name) {
-			sorted = append(sorted, field{name, values})
-		}
-	}
-	slices.SortFunc(sorted, func(a, b field) int { return strings.Compare(a.name, b.name) })
-	for _, f := range sorted {
-		for _, value := range f.values {
-			dst = appendField(dst, f.name, value)
-		}
-	}
-	return dst
-}
-
-func appendField(dst []byte, name, value string) []byte {
-	dst = append(append(dst, name...), ": "...)
-	return append(append(dst, textproto.TrimString(value)...), "\r\n"...)
-}
-
 // WrittenFields yields the fields of a head from [AppendHead], each name once
 // for a run of its values.
 func WrittenFields(head string) iter.Seq2[string, []string] {
 	return func(yield func(string, []string) bool) {
 		var current string
 		var values []string
-		for _, rest := cutLine(head); rest != ""; {
+		for _, rest, _ := cutLine(head); rest != ""; {
 			var line string
-			line, rest = cutLine(rest)
+			line, rest, _ = cutLine(rest)
 			name, value, _ := strings.Cut(line, ": ")
 			if name != current {
 				if values != nil && !yield(current, values) {

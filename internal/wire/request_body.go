@@ -53,11 +53,12 @@ func WriteChunked(w io.Writer, body io.Reader, trailer *http.Header, buf []byte)
 		}
 		_, _ = chunks.Write(piece[:n])
 		if ended {
-			if err := validateTrailer(*trailer); err != nil {
+			fields, err := collectTrailer(*trailer)
+			if err != nil {
 				return err
 			}
 			_ = chunks.Close()
-			out.Write(appendFields(out.AvailableBuffer(), *trailer, frames))
+			out.Write(fields.appendTo(out.AvailableBuffer(), frames))
 			out.WriteString("\r\n")
 		}
 		if out.Len() > 0 {

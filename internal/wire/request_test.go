@@ -41,10 +41,11 @@ func (d draft) request() *http.Request {
 
 func writeOurs(d draft) ([]byte, error) {
 	req := d.request()
-	if err := wire.Validate(req); err != nil {
+	var header wire.Outgoing
+	if err := wire.Validate(req, &header); err != nil {
 		return nil, err
 	}
-	head, err := wire.AppendHead(nil, req, wire.Envelope{Length: req.ContentLength, Chunked: d.chunked, Close: req.Close, Proxied: d.proxied})
+	head, err := wire.AppendHead(nil, req, &header, wire.Envelope{Length: req.ContentLength, Chunked: d.chunked, Close: req.Close, Proxied: d.proxied})
 	out, buf := bytes.NewBuffer(head), make([]byte, 2*len(d.body)+256)
 	switch {
 	case err != nil:
@@ -64,7 +65,7 @@ func compareWriters(t *testing.T, d draft) {
 			return // The query is not sent, so net/http does not look at it.
 		}
 		// Request.Write leaves validation to the transport, which must refuse it too.
-		if _, err := refusingTransport(d.proxied).RoundTrip(d.request()); err == nil && wire.Validate(withoutTrailer(d)) != nil {
+		if _, err := refusingTransport(d.proxied).RoundTrip(d.request()); err == nil && wire.Validate(withoutTrailer(d), new(wire.Outgoing)) != nil {
 			t.Fatalf("%+v: only we refuse it", d)
 		}
 		return

@@ -24,7 +24,7 @@ type Shape struct {
 // found. resp.Request must be set. Every string in resp is a part of head.
 // The header may take over spare, which spares it an allocation.
 func ParseHead(resp *http.Response, head string, spare []string) (Shape, error) {
-	line, rest := cutLine(head)
+	line, rest, _ := cutLine(head)
 	err := parseStatusLine(resp, line)
 	if err != nil {
 		return Shape{}, err

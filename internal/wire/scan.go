@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-
-	"golang.org/x/net/http/httpguts"
 )
 
 // A HeadScanner finds the end of a response's head in input that arrives in
@@ -50,11 +48,11 @@ func (s *HeadScanner) Truncated(input []byte) error {
 func (s *HeadScanner) check(lines string) (err error) {
 	for ; lines != "" && err == nil; s.checked++ {
 		var line string
-		line, lines = cutLine(lines)
+		line, lines, _ = cutLine(lines)
 		switch {
 		case s.checked == 0:
 			err = parseStatusLine(new(http.Response), line)
-		case !httpguts.ValidHeaderFieldValue(line):
+		case !validValue(line):
 			err = malformedField(line)
 		case s.checked == 1 || !isBlank(line[0]):
 			_, _, err = parseField(line)

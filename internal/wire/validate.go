@@ -7,22 +7,23 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 
 	"golang.org/x/net/http/httpguts"
 )
 
-// Validate refuses a request that cannot be written as one message. The
-// writers of this package rely on it. req.URL must not be nil.
-func Validate(req *http.Request) error {
+// Validate refuses a request that cannot be written as one message, and fills
+// in header, which must be new, for [AppendHead]. req.URL must not be nil.
+func Validate(req *http.Request, header *Outgoing) error {
 	if req.Header == nil {
 		return errors.New("http: nil Request.Header")
 	}
-	if err := validateFields("header", req.Header); err != nil {
+	if err := header.collect("header", req.Header); err != nil {
 		return err
 	}
-	if err := validateTrailer(req.Trailer); err != nil {
-		return err
+	if len(req.Trailer) > 0 {
+		if _, err := collectTrailer(req.Trailer); err != nil {
+			return err
+		}
 	}
 	switch {
 	case req.Method != "" && !httpguts.ValidHeaderFieldName(req.Method): // Both are tokens.
@@ -37,51 +38,18 @@ func Validate(req *http.Request) error {
 	return nil
 }
 
-func validateFields(kind string, fields http.Header) error {
-	for name, values := range fields {
-		if !httpguts.ValidHeaderFieldName(name) {
-			name, _, _ = strings.Cut(name, ":") // A whole line may have been put for the name.
-			return fmt.Errorf("net/http: invalid %s field name %q", kind, excerpt(name))
-		}
-		for _, value := range values {
-			if !httpguts.ValidHeaderFieldValue(value) {
-				return fmt.Errorf("net/http: invalid %s field value for %q", kind, name)
-			}
-		}
-	}
-	return nil
-}
-
-func validateTrailer(trailer http.Header) error {
-	if len(trailer) == 0 {
-		return nil
-	}
+func collectTrailer(trailer http.Header) (*Outgoing, error) {
 	for name := range trailer {
 		if name = http.CanonicalHeaderKey(name); frames(name) {
-			return fmt.Errorf("invalid Trailer key %q", name)
+			return nil, fmt.Errorf("invalid Trailer key %q", name)
 		}
 	}
-	return validateFields("trailer", trailer)
+	fields := new(Outgoing)
+	return fields, fields.collect("trailer", trailer)
 }
 
 // frames reports whether the field with this canonical name frames a body, and
 // so may not be a trailer (RFC 9110, section 6.5.1).
 func frames(name string) bool {
 	return name == "Content-Length" || name == "Transfer-Encoding" || name == "Trailer"
-}
-
-func hasControl(s string) bool {
-	for i := range len(s) {
-		if s[i] < ' ' || s[i] == 0x7f {
-			return true
-		}
-	}
-	return false
-}
-
-// excerpt is the part of foreign text that an error may quote.
-func excerpt(s string) string {
-	const longest = 64
-	s, _, _ = strings.Cut(s, "?")
-	return s[:min(len(s), longest)]
 }
