@@ -104,7 +104,7 @@ func (t *Transport) lend(c *conn, need *demand, now time.Time) lease {
 		use.WasIdle, use.IdleFor = true, max(now.Sub(c.age.LastUsed), 0)
 		t.endIdle(c)
 	}
-	use.Crowded = c.users > 0 || c.http2 == nil && c.site.stats.Open-c.site.stats.Idle > 1
+	use.Crowded = c.users > 0 || c.http2 == nil && t.total.Open-t.total.Idle > 1
 	if c.used {
 		t.count(c.site, func(s *Stats) { s.Reuses++ })
 	}

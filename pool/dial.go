@@ -63,7 +63,7 @@ func (t *Transport) runDial(ctx context.Context, d *pendingDial, target dial.Tar
 	case isHTTP2:
 		c.http2, err = exchange.NewHTTP2(sock, t.base, c)
 	default:
-		c.http1 = exchange.NewHTTP1(sock, t.base, c)
+		c.http1 = exchange.NewHTTP1(sock, t.base, &t.batcher, c)
 	}
 	if err != nil {
 		err = fault.MarkUnsent(err)

@@ -25,6 +25,7 @@ import (
 	"github.com/steady/steady/internal/dial"
 	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/origin"
+	"github.com/steady/steady/internal/socket"
 	"github.com/steady/steady/keepalive"
 )
 
@@ -63,6 +64,7 @@ type Transport struct {
 	setup   sync.Once
 	base    *http.Transport
 	dialer  *dial.Dialer
+	batcher socket.Batcher
 	waiters sync.Pool // of *waiter; not shared, since their channels may belong to a synctest bubble
 
 	// mu guards what follows, and every site, conn, waiter and pendingDial.

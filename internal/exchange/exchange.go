@@ -70,7 +70,7 @@ type Use struct {
 	Reused  bool // it has served a request
 	WasIdle bool
 	IdleFor time.Duration
-	Crowded bool // other requests are on this connection or, for HTTP/1.1, on others to the origin
+	Crowded bool // other requests are on this connection or, for HTTP/1.1, on any other of the pool
 }
 
 // Kept reports whether the server had time to give up on the connection.

@@ -24,6 +24,7 @@ const errHeadTimeout = fault.Timeout("net/http: timeout awaiting response header
 type HTTP1 struct {
 	sock    *socket.Conn
 	base    *http.Transport
+	batcher *socket.Batcher
 	slot    Slot
 	watcher abort.Watcher // closes the socket if a request ends before its head is in
 
@@ -33,8 +34,8 @@ type HTTP1 struct {
 }
 
 // NewHTTP1 takes over sock.
-func NewHTTP1(sock *socket.Conn, base *http.Transport, slot Slot) *HTTP1 {
-	c := &HTTP1{sock: sock, base: base, slot: slot}
+func NewHTTP1(sock *socket.Conn, base *http.Transport, batcher *socket.Batcher, slot Slot) *HTTP1 {
+	c := &HTTP1{sock: sock, base: base, batcher: batcher, slot: slot}
 	c.watcher.Init(c.Close)
 	sock.Rest()
 	return c
@@ -97,9 +98,9 @@ func (c *HTTP1) RoundTrip(r *Request, use Use) (*http.Response, Failure) {
 	}
 	stop := c.watcher.Watch(r.Request)
 	x := call{in: input{sock: c.sock}}
+	err := c.send(r, use, &x)
 	resp := &response{Response: http.Response{Request: r.Request, TLS: c.sock.TLS}}
 	var shape wire.Shape
-	err := c.send(r, use, &x)
 	if err == nil {
 		shape, err = c.readHead(r, &x, &resp.Response, resp.values[:])
 	}
@@ -122,9 +123,6 @@ func (c *HTTP1) RoundTrip(r *Request, use Use) (*http.Response, Failure) {
 // send writes the request, or starts to. A write that fails part-way is no
 // error yet: the server may have answered, and closed, without reading it all.
 func (c *HTTP1) send(r *Request, use Use, x *call) error {
-	if use.Crowded {
-		c.sock.Gather()
-	}
 	unchecked := use.Kept()
 	if unchecked && (r.Trace != nil || r.body != nil) {
 		if unchecked = false; !c.sock.Clean() {
@@ -141,9 +139,12 @@ func (c *HTTP1) send(r *Request, use Use, x *call) error {
 	}
 	x.deadline = c.limitHeadWait()
 	var n int
-	if unchecked {
-		n, x.writeErr = c.sock.Ask(r.encoded)
-	} else {
+	switch {
+	case unchecked && use.Crowded:
+		n, x.writeErr = c.sock.Ask(r.encoded, c.batcher)
+	case unchecked:
+		n, x.writeErr = c.sock.Ask(r.encoded, nil)
+	default:
 		n, x.writeErr = c.sock.Write(r.encoded)
 	}
 	traceWrote(r.Trace, x.writeErr)

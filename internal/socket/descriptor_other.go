@@ -23,3 +23,11 @@ func (*descriptor) write([]byte) (int, error) { return 0, errors.ErrUnsupported 
 func (*descriptor) empty(uintptr, []byte) bool { return false }
 
 func (*descriptor) writeHeld(uintptr, []byte) (int, error) { return 0, errors.ErrUnsupported }
+
+type socketSet struct{ len int }
+
+func (*socketSet) add(uintptr) int { return 0 }
+
+func (*socketSet) check() {}
+
+func (*socketSet) empty(int) bool { return false }

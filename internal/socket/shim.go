@@ -15,10 +15,11 @@ const parkedReadSize = 4 << 10
 // would wait with os.ErrDeadlineExceeded, the one error that tls.Conn survives.
 type shim struct {
 	net.Conn
-	polling bool
-	fd      *descriptor // nil where there is none
-	parked  *parkedRead // stands in for the descriptor
-	brimful bool        // the last read filled its buffer, so more may have arrived with it
+	polling    bool
+	foundEmpty bool        // a batch has just checked the descriptor, so polling need not
+	fd         *descriptor // nil where there is none
+	parked     *parkedRead // stands in for the descriptor
+	brimful    bool        // the last read filled its buffer, so more may have arrived with it
 }
 
 // parkedRead is a Read that waits on a goroutine of its own, so that its
@@ -35,6 +36,8 @@ func (s *shim) Read(p []byte) (int, error) {
 	switch {
 	case len(p) == 0:
 		return 0, nil
+	case s.polling && s.foundEmpty:
+		return 0, os.ErrDeadlineExceeded
 	case s.fd != nil:
 		return s.fd.read(p, !s.polling)
 	case s.polling:

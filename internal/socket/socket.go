@@ -12,9 +12,6 @@ import (
 	"time"
 )
 
-// ErrDirty means that the peer closed, or sent something, before it was asked.
-var ErrDirty = errors.New("http: server closed idle connection")
-
 // closeGrace bounds the wait for TLS's closing alert to be written.
 const closeGrace = 250 * time.Millisecond
 
@@ -27,27 +24,16 @@ type Conn struct {
 	records []*recordTracker // one under each TLS layer of ours
 	scratch [1]byte
 	closing sync.Once
-
-	local  bool
-	yields int // since the last timed one; negative while they are skipped
+	pace    pacer
 
 	ask     question
 	askStep func(fd uintptr) bool // c.step, bound once
-}
-
-// question is the state of one [Conn.Ask].
-type question struct {
-	request []byte
-	asked   bool
-	n       int
-	err     error
 }
 
 // New takes over a connection from a dialer.
 func New(dialed net.Conn) *Conn {
 	c := &Conn{bottom: shim{Conn: dialed, fd: descriptorOf(dialed)}}
 	c.Conn, c.askStep = &c.bottom, c.step
-	c.local = c.bottom.fd != nil && c.bottom.fd.bare && isLocal(dialed)
 	return c
 }
 
@@ -103,41 +89,6 @@ func (c *Conn) Clean() bool {
 		}
 	}
 	return true
-}
-
-// Ask writes request if the connection is [Conn.Clean], and otherwise returns
-// ErrDirty. It may then wait for the answer to begin: the check has just found
-// the socket empty, which saves the Read that would find it so again.
-func (c *Conn) Ask(request []byte) (int, error) {
-	c.ask = question{request: request, err: ErrDirty}
-	if fd := c.bottom.fd; fd != nil && fd.bare {
-		_ = fd.raw.Read(c.askStep) // If the wait fails, the next Read says why.
-	} else {
-		c.checkAndWrite()
-	}
-	c.ask.request = nil
-	return c.ask.n, c.ask.err
-}
-
-// step runs once to write, and again when the socket has become readable. The
-// write must happen in here, or the poller could miss the answer's arrival.
-func (c *Conn) step(fd uintptr) (done bool) {
-	q := &c.ask
-	if q.asked {
-		return true
-	}
-	if q.asked = true; len(c.records) > 0 {
-		c.checkAndWrite()
-	} else if c.bottom.fd.empty(fd, c.scratch[:]) { // Without TLS, the descriptor in hand is all that is needed.
-		q.n, q.err = c.bottom.fd.writeHeld(fd, q.request)
-	}
-	return q.err != nil
-}
-
-func (c *Conn) checkAndWrite() {
-	if c.Clean() {
-		c.ask.n, c.ask.err = c.Write(c.ask.request)
-	}
 }
 
 // CloseWrite shuts the sending side, where the connection can.

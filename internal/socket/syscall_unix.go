@@ -2,7 +2,16 @@
 
 package socket
 
-import "syscall"
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+func pollNow(entries []unix.PollFd) error {
+	_, err := unix.Poll(entries, 0)
+	return err
+}
 
 // Only these two tell the race detector that a write comes before the peer's read.
 

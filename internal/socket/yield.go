@@ -1,45 +1,48 @@
 package socket
 
 import (
-	"net"
 	"runtime"
 	"time"
 )
 
-// One yield in timedYield is timed. If it takes longer than slowYield, the
-// process has other work to do, and the next skippedYields requests do not queue behind it.
 const (
-	timedYield    = 8
-	slowYield     = 2 * time.Millisecond
-	skippedYields = 256
+	// slowYield shows that the process has other work, which requests should not queue behind.
+	slowYield = 5 * time.Millisecond
+	// longestRest is the most yields that are skipped in a row.
+	longestRest = 256
 )
 
-// isLocal reports whether the peer of a bare socket is on this machine.
-func isLocal(conn net.Conn) bool {
-	remote, isTCP := conn.RemoteAddr().(*net.TCPAddr)
-	return !isTCP || remote.IP.IsLoopback()
+// pacer skips yields while they take long, or bring no other request along.
+type pacer struct {
+	rest    int // doubles with each yield that was in vain
+	resting int // yields still to skip
 }
 
-// Gather lets other callers get their requests ready before this one is written.
-// A write to a local peer, such as a sidecar, pays for waking that peer, which
-// costs as much as the write itself; requests that go out together wake it once.
-func (c *Conn) Gather() {
-	if c.local {
-		c.Yield()
+// skip reports whether to go without a yield this time.
+func (p *pacer) skip() bool {
+	if p.resting == 0 {
+		return false
+	}
+	p.resting--
+	return true
+}
+
+func (p *pacer) note(took time.Duration, inVain bool) {
+	switch {
+	case took > slowYield:
+		p.resting = longestRest
+	case inVain:
+		p.resting, p.rest = max(p.resting, p.rest), min(2*p.rest+1, longestRest)
+	default:
+		p.rest /= 2
 	}
 }
 
 // Yield lets the goroutines that are ready run first. Only the writer may call it.
 func (c *Conn) Yield() {
-	switch c.yields++; {
-	case c.yields <= 0:
-	case c.yields < timedYield:
-		runtime.Gosched()
-	default:
+	if !c.pace.skip() {
 		before := time.Now()
 		runtime.Gosched()
-		if c.yields = 0; time.Since(before) > slowYield {
-			c.yields = -skippedYields
-		}
+		c.pace.note(time.Since(before), false)
 	}
 }
