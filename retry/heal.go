@@ -38,7 +38,7 @@ func (t *Transport) offerHealing(req *http.Request, resp *http.Response, retries
 		return
 	}
 	// A trailer would be lost with its connection.
-	if req.Header["Range"] != nil || resp.Trailer != nil || strings.EqualFold(resp.Header.Get("Accept-Ranges"), "none") {
+	if !splice.HasValidator(resp.Header) || req.Header["Range"] != nil || resp.Trailer != nil || strings.EqualFold(resp.Header.Get("Accept-Ranges"), "none") {
 		return
 	}
 	if version, spliceable := splice.VersionOf(resp); spliceable && version.Strong {

@@ -44,6 +44,11 @@ func VersionOf(resp *http.Response) (v Version, spliceable bool) {
 	return v, resp.StatusCode == http.StatusOK && !resp.Uncompressed && !Partial(resp, false)
 }
 
+// HasValidator is a quick test that any response with a strong [Version] passes.
+func HasValidator(header http.Header) bool {
+	return header["Etag"] != nil || header["Last-Modified"] != nil
+}
+
 func describe(header http.Header) Version {
 	encoding := strings.ToLower(header.Get("Content-Encoding"))
 	if encoding == "identity" {
