@@ -72,46 +72,26 @@ func parseField(line string) (name, value string, err error) {
 	if isBlank(line[0]) {
 		return "", "", fmt.Errorf("malformed MIME header initial line: %q", nameOf(trimLeftBlanks(line)))
 	}
-	var miscased uint8
-	end, wrongCase := 0, lower
-	for ; end < len(line) && nameBytes[line[end]].kind != 0; end++ {
-		b := nameBytes[line[end]]
-		miscased, wrongCase = miscased|b.kind&wrongCase, b.wrongCaseAfter
-	}
-	switch {
-	case end == len(line):
-		return "", "", fmt.Errorf("malformed MIME header: missing colon: %q", nameOf(line))
-	case end == 0 || line[end] != ':':
-		return "", "", malformedField(line)
-	}
-	if name = line[:end]; miscased != 0 {
-		name = http.CanonicalHeaderKey(name)
-	}
-	return name, trimBlanks(line[end+1:]), nil
-}
-
-// The kinds of byte that a name may hold.
-const (
-	lower uint8 = 1 << iota
-	upper
-	caseless
-)
-
-// nameBytes lets a name be checked without a branch for each kind of byte.
-var nameBytes = func() (table [256]struct{ kind, wrongCaseAfter uint8 }) {
-	for c := range table {
-		switch table[c].wrongCaseAfter = upper; {
+	canonical, wordStart := true, true
+	for i := range len(line) {
+		c := line[i]
+		switch {
+		case c == ':' && i > 0:
+			if name = line[:i]; !canonical {
+				name = http.CanonicalHeaderKey(name)
+			}
+			return name, trimBlanks(line[i+1:]), nil
 		case 'a' <= c && c <= 'z':
-			table[c].kind = lower
+			canonical = canonical && !wordStart
 		case 'A' <= c && c <= 'Z':
-			table[c].kind = upper
-		case c == ' ' || httpguts.IsTokenRune(rune(c)):
-			table[c].kind = caseless
+			canonical = canonical && wordStart
+		case c != ' ' && !httpguts.IsTokenRune(rune(c)):
+			return "", "", malformedField(line)
 		}
+		wordStart = c == '-'
 	}
-	table['-'].wrongCaseAfter = lower
-	return table
-}()
+	return "", "", fmt.Errorf("malformed MIME header: missing colon: %q", nameOf(line))
+}
 
 // unfold joins continuation lines to value with spaces (RFC 9112, section 5.2).
 func unfold(value, s string) (joined, rest string) {
