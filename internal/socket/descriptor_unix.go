@@ -22,6 +22,7 @@ type descriptor struct {
 	raw           syscall.RawConn
 	bare          bool // no wrapper needs to see the bytes, and the socket does not block
 	reads, writes transfer
+	kernel        kernel
 }
 
 // transfer is the arguments and results of one system call. Its callbacks are
@@ -64,8 +65,8 @@ func descriptorOf(conn net.Conn) *descriptor {
 		})
 	}
 	if d.bare {
-		d.reads.bind(receive)
-		d.writes.bind(send)
+		d.reads.bind(d.kernel.receive)
+		d.writes.bind(d.kernel.send)
 	} else {
 		d.reads.bind(peek)
 	}
@@ -120,14 +121,14 @@ func (d *descriptor) write(p []byte) (int, error) {
 }
 
 // empty reports whether fd, which the caller holds, is open with nothing to read.
-func (*descriptor) empty(fd uintptr, scratch []byte) bool {
-	_, err := receive(fd, scratch)
+func (d *descriptor) empty(fd uintptr, scratch []byte) bool {
+	_, err := d.kernel.receive(fd, scratch)
 	return err == syscall.EAGAIN //nolint:errorlint // A bare errno.
 }
 
 // writeHeld is write for a caller that holds fd. Whatever goes wrong is met again by the connection.
 func (d *descriptor) writeHeld(fd uintptr, p []byte) (int, error) {
-	sent, _ := send(fd, p[:min(len(p), quickLimit)])
+	sent, _ := d.kernel.send(fd, p[:min(len(p), quickLimit)])
 	return d.writeRest(p, max(sent, 0))
 }
 
