@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"reflect"
 	"sync"
 	"time"
 
@@ -61,11 +62,12 @@ type Transport struct {
 	terminal                 //nolint:unused // Package retry looks for its method.
 	original *http.Transport // given to From; a clone loses its registered protocols
 
-	setup   sync.Once
-	base    *http.Transport
-	dialer  *dial.Dialer
-	batcher socket.Batcher
-	waiters sync.Pool // of *waiter; not shared, since their channels may belong to a synctest bubble
+	setup    sync.Once
+	base     *http.Transport
+	dialer   *dial.Dialer
+	ownProxy bool // base.Proxy is set, and not to http.ProxyFromEnvironment
+	batcher  socket.Batcher
+	waiters  sync.Pool // of *waiter; not shared, since their channels may belong to a synctest bubble
 
 	// mu guards what follows, and every site, conn, waiter and pendingDial.
 	// Nothing that can block or that calls a user's code runs under it: no dial,
@@ -116,6 +118,7 @@ func (t *Transport) init() {
 		t.base = cleanhttp.DefaultPooledTransport()
 	}
 	t.dialer = dial.New(t.base)
+	t.ownProxy = t.base.Proxy != nil && reflect.ValueOf(t.base.Proxy).Pointer() != reflect.ValueOf(http.ProxyFromEnvironment).Pointer()
 }
 
 func (t *Transport) checkSettings() error {

@@ -29,15 +29,15 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return cmp.Or(t.original, t.base).RoundTrip(req)
 	}
 	var r exchange.Request
+	defer r.Finish()
 	need := demand{req: req}
 	if err := t.admit(&need, &r); err != nil {
-		return layer.Refuse(req, err)
+		return nil, err
 	}
 	r.OneShot = need.oneShot
 	if r.Proxied = dial.ProxyReads(need.proxy, need.secure()); r.Proxied {
 		r.ProxyAuth = dial.ProxyAuth(need.proxy)
 	}
-	defer r.Finish()
 	return t.send(&r, &need)
 }
 
@@ -80,21 +80,32 @@ func (d *demand) target() dial.Target {
 }
 
 // admit refuses what cannot be sent, before it takes a slot.
-func (t *Transport) admit(need *demand, r *exchange.Request) (err error) {
+func (t *Transport) admit(need *demand, r *exchange.Request) error {
 	req := need.req
-	if err := t.checkSettings(); err != nil {
-		return err
-	}
-	if t.base.Proxy != nil && req.Header != nil { // It may add a field, so it comes before the header is read.
-		need.proxy, err = t.base.Proxy(req)
-	}
-	if err := cmp.Or(r.Init(req), abort.Cause(req), err); err != nil {
+	if err := cmp.Or(t.checkSettings(), r.Init(req), abort.Cause(req)); err != nil {
 		return err
 	}
 	need.origin, need.oneShot = origin.Of(req.URL), req.Close || t.keepsNothing()
 	need.route.http1Only = (need.secure() || dial.PriorKnowledge(t.base)) && exchange.WantsUpgrade(req.Header)
-	if need.proxy == nil {
-		return nil
+	if err := t.chooseProxy(need); err != nil {
+		return err
+	}
+	traced := r.Trace != nil && r.Trace.GetConn != nil
+	if traced {
+		r.Trace.GetConn(need.target().FirstHop())
+	}
+	if traced || t.ownProxy { // As with net/http, these hooks can change the header.
+		return r.Init(req)
+	}
+	return nil
+}
+
+func (t *Transport) chooseProxy(need *demand) (err error) {
+	if t.base.Proxy != nil {
+		need.proxy, err = t.base.Proxy(need.req)
+	}
+	if err != nil || need.proxy == nil {
+		return err
 	}
 	need.route.proxy, need.route.user = origin.Of(need.proxy), need.proxy.User.Username()
 	need.route.password, _ = need.proxy.User.Password()
@@ -103,9 +114,6 @@ func (t *Transport) admit(need *demand, r *exchange.Request) (err error) {
 
 // send tries connections until one answers, or a resend is not allowed.
 func (t *Transport) send(r *exchange.Request, need *demand) (*http.Response, error) {
-	if r.Trace != nil && r.Trace.GetConn != nil {
-		r.Trace.GetConn(need.target().FirstHop())
-	}
 	held, err := t.acquire(need, nil)
 	defer func() { // It also frees the slot after a panic in a trace hook or GetBody.
 		if held.conn != nil && !r.Answered() {

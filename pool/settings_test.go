@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/netip"
 	"net/url"
 	"os"
@@ -144,15 +145,43 @@ func TestARequestIsNotChanged(t *testing.T) {
 	})
 }
 
-func TestAFieldThatTheProxyFunctionAddsIsValidatedAndSent(t *testing.T) {
-	server := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) { Say(r.Header.Get("Session"))(w, r) })
+func TestWhatAHookDoesToTheHeaderIsValidatedAndSent(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		server := Start(t, proto, func(w http.ResponseWriter, r *http.Request) { Say(r.UserAgent()+r.Header.Get("Old"))(w, r) })
+		for _, hook := range []string{"Proxy", "GetConn"} {
+			send := func(agent string) (*http.Response, error) {
+				p, req := newPool(t), Get(t.Context(), server.URL, "Old", "1", "User-Agent", "old")
+				change := func(string) {
+					req.Header.Del("Old")
+					req.Header.Set("User-Agent", agent)
+				}
+				if hook == "GetConn" {
+					return p.RoundTrip(req.WithContext(httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GetConn: change})))
+				}
+				p.Base.Proxy = func(*http.Request) (*url.URL, error) {
+					change("")
+					return nil, nil
+				}
+				return p.RoundTrip(req)
+			}
+			Want(t, 200, "new")(send("new"))
+			_, err := send("new\r\nEvil: 1")
+			WantError(t, err, "invalid header field value")
+		}
+	})
+}
+
+func TestTheProxyFunctionIsNotAskedAboutARequestThatIsRefused(t *testing.T) {
 	p := newPool(t)
-	p.Base.Proxy = func(req *http.Request) (*url.URL, error) {
-		req.Header.Set("Session", req.URL.Query().Get("session"))
-		return url.Parse(server.URL)
+	p.Base.Proxy = func(*http.Request) (*url.URL, error) {
+		t.Error("it was asked")
+		return nil, nil
 	}
-	Want(t, 200, "7")(p.RoundTrip(Get(t.Context(), "http://example.com/?session=7")))
-	_, err := p.RoundTrip(Get(t.Context(), "http://example.com/?session=7%0D%0AEvil:1"))
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := p.RoundTrip(Get(ctx, "http://127.0.0.1:1"))
+	WantIs(t, err, context.Canceled)
+	_, err = p.RoundTrip(Get(t.Context(), "http://127.0.0.1:1", "A", "\n"))
 	WantError(t, err, "invalid header field value")
 }
 

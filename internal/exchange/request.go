@@ -41,10 +41,11 @@ type Request struct {
 	headLen  int
 }
 
-// Init readies a new Request for req, unless req is invalid. req.URL must not be nil.
+// Init readies r for req, unless req is invalid. req.URL must not be nil. Call it
+// again after any hook that may have changed req: only what it saw is written.
 func (r *Request) Init(req *http.Request) error {
 	r.Request, r.Trace = req, httptrace.ContextClientTrace(req.Context())
-	if replay.HasBody(req) {
+	if r.body = nil; replay.HasBody(req) {
 		r.body = req.Body
 	}
 	return wire.Validate(req, &r.header)

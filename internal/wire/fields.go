@@ -21,15 +21,10 @@ func nameBit(name string) uint64 {
 
 // Values returns the values of the field with this canonical name.
 func (f Fields) Values(name string) []string {
-	values, _ := f.lookup(name)
-	return values
-}
-
-func (f Fields) lookup(name string) (values []string, set bool) {
-	if f.names&nameBit(name) != 0 {
-		values, set = f.header[name]
+	if f.names&nameBit(name) == 0 {
+		return nil
 	}
-	return values, set
+	return f.header[name]
 }
 
 // parseFields reads fields up to the first empty line, and returns what follows

@@ -18,7 +18,7 @@ type field struct {
 // Outgoing is a header or trailer that was found valid. It lists the fields that
 // were checked, so that the map is walked only once.
 type Outgoing struct {
-	Fields
+	names uint64 // as in Fields
 	count int
 	few   [8]field
 	many  []field // in place of few, if that is too short
@@ -26,10 +26,9 @@ type Outgoing struct {
 
 // collect checks and lists the fields of a header or a trailer, as kind says.
 func (o *Outgoing) collect(kind string, header http.Header) error {
-	if o.header = header; len(header) > len(o.few) {
+	if o.names, o.count, o.many = 0, len(header), nil; len(header) > len(o.few) {
 		o.many = make([]field, len(header))
 	}
-	o.count = len(header)
 	unfilled := o.list()
 	for name, values := range header {
 		if !httpguts.ValidHeaderFieldName(name) {
@@ -52,6 +51,23 @@ func (o *Outgoing) list() []field {
 		return o.many
 	}
 	return o.few[:o.count]
+}
+
+// Values returns the values of the field with exactly this name.
+func (o *Outgoing) Values(name string) []string {
+	values, _ := o.lookup(name)
+	return values
+}
+
+func (o *Outgoing) lookup(name string) (values []string, set bool) {
+	if o.names&nameBit(name) != 0 {
+		for _, f := range o.list() {
+			if f.name == name {
+				return f.values, true
+			}
+		}
+	}
+	return nil, false
 }
 
 // appendTo writes the fields in the order of their names.

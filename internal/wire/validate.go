@@ -12,7 +12,7 @@ import (
 )
 
 // Validate refuses a request that cannot be written as one message, and fills
-// in header, which must be new, for [AppendHead]. req.URL must not be nil.
+// in header for [AppendHead]. req.URL must not be nil.
 func Validate(req *http.Request, header *Outgoing) error {
 	if req.Header == nil {
 		return errors.New("http: nil Request.Header")
