@@ -1,6 +1,7 @@
 package pool_test
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"runtime"
@@ -67,6 +68,27 @@ func TestSpoiledConnectionsAreFoundAmongManyRequestsThatStartTogether(t *testing
 	}
 }
 
+func TestARequestThatIsCanceledInABatchIsNotSent(t *testing.T) {
+	const tries = 20
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	Each(t, func(t *testing.T, proto Protocol) {
+		server := Start(t, proto, okOrHang)
+		for range tries {
+			p := newPool(t)
+			Open(t)(p.RoundTrip(Get(t.Context(), server.URL+"/hang"))) // With another connection in use, a request joins a batch.
+			getOK(t, p, server.URL)
+			ctx, cancel := context.WithCancel(t.Context())
+			req := Post(ctx, server.URL, "x")
+			go cancel()
+			_, _ = Text(p.RoundTrip(req))
+		}
+		// Now and then the scheduler lets the request go first.
+		if sent := server.Requests() - 2*tries; sent > tries/2 {
+			t.Errorf("%d of %d were sent", sent, tries)
+		}
+	}, Plain, TLS)
+}
+
 // echo reads a request, and returns a response with the same body.
 func echo(c *Conn) (response string, ok bool) {
 	req := c.Head()
@@ -80,9 +102,11 @@ func echo(c *Conn) (response string, ok bool) {
 // postTogether wants each caller's own text back.
 func postTogether(t *testing.T, p *pool.Transport, url string, callers int) {
 	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
 	var running sync.WaitGroup
 	for i := range callers {
-		req := Post(t.Context(), url, strconv.Itoa(i))
+		req := Post(ctx, url, strconv.Itoa(i))
 		running.Go(func() {
 			resp, err := p.RoundTrip(req)
 			if text, err := Text(resp, err); err != nil || resp.StatusCode != http.StatusOK || text != strconv.Itoa(i) {

@@ -28,6 +28,9 @@ type HTTP1 struct {
 	slot    Slot
 	watcher abort.Watcher // closes the socket if a request ends before its head is in
 
+	leaving   func() // sets headTimer, as a request is about to be written; bound once
+	headTimer *time.Timer
+
 	cause     atomic.Pointer[error] // why the socket was closed under a reader
 	streaming atomic.Bool
 	upgraded  atomic.Bool
@@ -37,6 +40,7 @@ type HTTP1 struct {
 func NewHTTP1(sock *socket.Conn, base *http.Transport, batcher *socket.Batcher, slot Slot) *HTTP1 {
 	c := &HTTP1{sock: sock, base: base, batcher: batcher, slot: slot}
 	c.watcher.Init(c.Close)
+	c.leaving = func() { c.headTimer = c.limitHeadWait() }
 	sock.Rest()
 	return c
 }
@@ -137,16 +141,17 @@ func (c *HTTP1) send(r *Request, use Use, x *call) error {
 		x.upload = startUpload(c, r)
 		return nil
 	}
-	x.deadline = c.limitHeadWait()
 	var n int
 	switch {
 	case unchecked && use.Crowded:
-		n, x.writeErr = c.sock.Ask(r.encoded, c.batcher)
+		n, x.writeErr = c.sock.Ask(r.encoded, c.batcher, c.leaving)
 	case unchecked:
-		n, x.writeErr = c.sock.Ask(r.encoded, nil)
+		n, x.writeErr = c.sock.Ask(r.encoded, nil, c.leaving)
 	default:
+		c.leaving()
 		n, x.writeErr = c.sock.Write(r.encoded)
 	}
+	x.deadline, c.headTimer = c.headTimer, nil
 	traceWrote(r.Trace, x.writeErr)
 	if x.wrote = n > 0; !x.wrote {
 		return x.writeErr

@@ -9,6 +9,7 @@ var ErrDirty = errors.New("http: server closed idle connection")
 type question struct {
 	request []byte
 	batcher *Batcher
+	leaving func()
 	asked   bool
 	n       int
 	err     error
@@ -17,12 +18,13 @@ type question struct {
 // Ask writes request if the connection is [Conn.Clean], and otherwise returns
 // ErrDirty. It may then wait for the answer to begin: the check has just found
 // the socket empty, which saves the Read that would find it so again.
-// batcher may be nil.
-func (c *Conn) Ask(request []byte, batcher *Batcher) (int, error) {
-	c.ask = question{request: request, batcher: batcher, err: ErrDirty}
+// batcher may be nil. leaving is called once no batch can hold the request up any more.
+func (c *Conn) Ask(request []byte, batcher *Batcher, leaving func()) (int, error) {
+	c.ask = question{request: request, batcher: batcher, leaving: leaving, err: ErrDirty}
 	if fd := c.bottom.fd; fd != nil && fd.bare {
 		_ = fd.raw.Read(c.askStep) // If the wait fails, the next Read says why.
 	} else {
+		leaving()
 		c.checkAndWrite()
 	}
 	c.ask.request = nil
@@ -38,7 +40,10 @@ func (c *Conn) step(fd uintptr) (done bool) {
 	}
 	q.asked = true
 	empty := q.batcher != nil && q.batcher.findsEmpty(fd)
-	if len(c.records) > 0 {
+	if c.closed.Load() { // The request was canceled meanwhile, and Close waits for fd.
+		return true
+	}
+	if q.leaving(); len(c.records) > 0 {
 		c.bottom.foundEmpty = empty
 		c.checkAndWrite()
 		c.bottom.foundEmpty = false

@@ -7,6 +7,7 @@ import (
 	"net"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,19 +17,19 @@ import (
 	"github.com/steady/steady/internal/testorigin"
 )
 
-// connected returns a socket's descriptor and its peer.
-func connected(t *testing.T) (fd uintptr, peer *net.TCPConn) {
+// connected returns a socket, its descriptor and its peer.
+func connected(t *testing.T) (conn net.Conn, fd uintptr, peer *net.TCPConn) {
 	t.Helper()
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	testorigin.WantIs(t, err, nil)
 	defer listener.Close()
-	conn, err := net.Dial("tcp", listener.Addr().String())
+	conn, err = net.Dial("tcp", listener.Addr().String())
 	testorigin.WantIs(t, err, nil)
 	peer, err = listener.AcceptTCP()
 	testorigin.WantIs(t, err, nil)
 	t.Cleanup(func() { _, _ = conn.Close(), peer.Close() })
 	testorigin.WantIs(t, descriptorOf(conn).raw.Control(func(own uintptr) { fd = own }), nil)
-	return fd, peer
+	return conn, fd, peer
 }
 
 func TestABatchTellsEachSocketsOwnState(t *testing.T) {
@@ -43,7 +44,7 @@ func TestABatchTellsEachSocketsOwnState(t *testing.T) {
 	var fds []uintptr
 	var want []bool
 	for i := range 3*largestBatch + 2 {
-		fd, peer := connected(t)
+		_, fd, peer := connected(t)
 		spoil := spoilers[i%len(spoilers)]
 		if fds, want = append(fds, fd), append(want, spoil == nil); spoil != nil {
 			spoil(peer)
@@ -66,7 +67,7 @@ func TestABatchTellsEachSocketsOwnState(t *testing.T) {
 }
 
 func TestABatchsCheckCountsOnlyWhileItIsFreshAndOnlyForThoseWhoCameBefore(t *testing.T) {
-	fd, _ := connected(t)
+	_, fd, _ := connected(t)
 	synctest.Test(t, func(t *testing.T) {
 		var batcher Batcher
 		first, _ := batcher.join(fd)
@@ -76,9 +77,32 @@ func TestABatchsCheckCountsOnlyWhileItIsFreshAndOnlyForThoseWhoCameBefore(t *tes
 		batcher.close(first)
 		late, _ := batcher.join(fd)
 		testorigin.Equal(t, "shared with a latecomer", late == first, false)
-		time.Sleep(freshFor - 1)
+		time.Sleep(freshFor - time.Nanosecond)
 		testorigin.Equal(t, "fresh", first.vouchesFor(place), true)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		testorigin.Equal(t, "stale", first.vouchesFor(place), false)
 	})
+}
+
+// ResponseHeaderTimeout starts when a request leaves, and must not count its time in a batch.
+func TestARequestLeavesOnlyOnceTheReadyGoroutinesHaveRun(t *testing.T) {
+	const tries = 20
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	var afterOthers int
+	for range tries {
+		conn, _, peer := connected(t)
+		go io.CopyN(peer, peer, 1) //nolint:errcheck // Ask waits for this echo.
+		var ran atomic.Bool
+		go ran.Store(true)
+		n, err := New(conn).Ask([]byte("?"), new(Batcher), func() {
+			if ran.Load() {
+				afterOthers++
+			}
+		})
+		testorigin.WantIs(t, err, nil)
+		testorigin.Equal(t, "written", n, 1)
+	}
+	if afterOthers <= tries/2 { // Now and then the scheduler lets the request go first.
+		t.Errorf("only %d of %d left after the others", afterOthers, tries)
+	}
 }

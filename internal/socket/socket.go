@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -24,6 +25,7 @@ type Conn struct {
 	records []*recordTracker // one under each TLS layer of ours
 	scratch [1]byte
 	closing sync.Once
+	closed  atomic.Bool // Close has begun
 	pace    pacer
 
 	ask     question
@@ -102,6 +104,7 @@ func (c *Conn) CloseWrite() error {
 // Close wakes any Read or Write, and returns once the socket is closed.
 func (c *Conn) Close() (err error) {
 	c.closing.Do(func() {
+		c.closed.Store(true)
 		if _, secure := c.Public().(*tls.Conn); secure {
 			var under io.Closer = c.bottom.Conn
 			if dialed, ok := under.(*tls.Conn); ok {
