@@ -4,6 +4,7 @@ package daemon
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -23,13 +24,18 @@ func Find(program, hint string) (string, error) {
 	return "", fmt.Errorf("%s is %w: %s", program, ErrMissing, hint)
 }
 
-// FreeAddresses returns n different loopback addresses that nothing listens on.
+// FreeAddresses returns n different loopback addresses that nothing listens on. They lie
+// below the ports of outgoing connections, so none can take one while its server restarts.
 func FreeAddresses(n int) ([]string, error) {
+	const lowestPort, ports, mostFailures = 10_000, 22_000, 100
 	var addresses []string
-	for range n {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
+	for failures := 0; len(addresses) < n; {
+		listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", lowestPort+rand.IntN(ports)))
 		if err != nil {
-			return nil, err
+			if failures++; failures == mostFailures {
+				return nil, err
+			}
+			continue
 		}
 		defer listener.Close()
 		addresses = append(addresses, listener.Addr().String())

@@ -119,7 +119,7 @@ func (o *origin) listen(address string, proto testorigin.Protocol) (restart func
 	start := func() *http.Server {
 		listener, err := net.Listen("tcp", address)
 		for tries := 0; err != nil; listener, err = net.Listen("tcp", address) {
-			if time.Sleep(10 * time.Millisecond); tries > 1000 { // An outgoing connection may have taken the port.
+			if time.Sleep(10 * time.Millisecond); tries > 1000 { // The last listener may still be closing.
 				log.Panic(err)
 			}
 			tries++

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -66,13 +67,17 @@ func runWorld(dir string) error {
 			return err
 		}
 		defer front.Kill()
-		troubles = append(troubles, func() { _ = front.Restart() })
+		troubles = append(troubles, func() {
+			if err := front.Restart(); err != nil {
+				log.Panic(err) // The failures that follow would be blamed on the client.
+			}
+		})
 		for _, proto := range protocols {
 			urls = append(urls, front.URL[proto])
 		}
 		for i, url := range urls {
 			scheme, upstream, _ := strings.Cut(url, "://")
-			proxy := startProxy(at[3+i], upstream)
+			proxy := startProxy(at[3+i], upstream, "")
 			urls[i], troubles = scheme+"://"+at[3+i], append(troubles, func() { proxy = poison(proxy, &o.dice) })
 		}
 	}
@@ -94,24 +99,29 @@ func runWorld(dir string) error {
 	}
 }
 
-// poison spoils one direction of proxy for a while, and then replaces it.
+// poison replaces proxy for a while with one that spoils one direction. Adding a
+// toxic to a live connection, or taking it off, can hang or drop bytes from its middle.
 func poison(proxy *toxiproxy.Proxy, d *dice) *toxiproxy.Proxy {
 	toxics := []string{
 		`"type": "latency", "attributes": {"latency": 40}`, `"type": "reset_peer", "attributes": {"timeout": 10}`,
 		`"type": "timeout", "attributes": {"timeout": 200}`, `"type": "limit_data", "attributes": {"bytes": 20000}`,
 	}
 	toxic := fmt.Sprintf(`{"stream": %q, "toxicity": 0.5, %s}`, []string{"upstream", "downstream"}[d.roll(2)], toxics[d.roll(len(toxics))])
-	if _, err := proxy.Toxics.AddToxicJson(strings.NewReader(toxic)); err != nil {
-		panic(err)
-	}
+	proxy.Stop()
+	proxy = startProxy(proxy.Listen, proxy.Upstream, toxic)
 	time.Sleep(300 * time.Millisecond)
-	proxy.Stop() // Taking a toxic off a live connection can hang, or drop bytes from its middle.
-	return startProxy(proxy.Listen, proxy.Upstream)
+	proxy.Stop()
+	return startProxy(proxy.Listen, proxy.Upstream, "")
 }
 
-func startProxy(address, upstream string) *toxiproxy.Proxy {
+func startProxy(address, upstream, toxic string) *toxiproxy.Proxy {
 	proxy := toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), address, address, upstream)
-	for proxy.Start() != nil { // An outgoing connection may have taken the port.
+	if toxic != "" {
+		if _, err := proxy.Toxics.AddToxicJson(strings.NewReader(toxic)); err != nil {
+			log.Panic(err)
+		}
+	}
+	for proxy.Start() != nil { // The last listener may still be closing.
 		time.Sleep(10 * time.Millisecond)
 	}
 	return proxy
