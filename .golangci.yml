@@ -23,7 +23,7 @@ linters:
         source: '[!=]= io\.EOF' # Only a bare io.EOF is the end of a stream.
       - path: _test\.go
         linters: [revive]
-        text: dot-imports # Tests read better with the words of internal/testorigin bare.
+        text: dot-imports # Tests read better with the words of internal/testing/testorigin bare.
 formatters:
   enable: [gofmt]
 issues:

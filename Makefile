@@ -1,4 +1,4 @@
-MODULES := . examples internal/bench internal/interop internal/soak
+MODULES := . examples internal/testing/bench internal/testing/interop internal/testing/soak
 TARGETS := linux/amd64 linux/386 linux/arm darwin/arm64 windows/amd64 freebsd/amd64 js/wasm
 LINTER  := .bin/golangci-lint-v2.15.0
 export PATH := $(PATH):$(CURDIR)/.bin/seaweedfs/bin
@@ -22,11 +22,11 @@ test: ## Run the tests of the library and the examples
 	go -C examples test $(RACE) ./...
 
 interop: ## Test against nginx, a proxy, an S3 server and other people's clients
-	go -C internal/interop test -count=1 $(ARGS) ./...
+	go -C internal/testing/interop test -count=1 $(ARGS) ./...
 
 conformance: ## Send Go's own net/http tests through the pool, without and with -race
-	internal/conformance/run
-	GOFLAGS=-race internal/conformance/run
+	internal/testing/conformance/run
+	GOFLAGS=-race internal/testing/conformance/run
 
 fuzz: ## Fuzz the parser and the writer against net/http's, FUZZTIME each
 	go test ./internal/wire -run '^$$' -fuzz FuzzResponse -fuzztime $(FUZZTIME)
@@ -34,16 +34,16 @@ fuzz: ## Fuzz the parser and the writer against net/http's, FUZZTIME each
 
 soak: ## Put each of CLIENTS under faults for DURATION, through nginx and toxiproxy; ARGS=-race
 	set -e; for client in $(CLIENTS); do \
-		go -C internal/soak test -count=1 -v -timeout 0 $(ARGS) . -long -duration $(DURATION) -client $$client; done
+		go -C internal/testing/soak test -count=1 -v -timeout 0 $(ARGS) . -long -duration $(DURATION) -client $$client; done
 
 soak-short: ## Run a seeded soak of 10 seconds
-	go -C internal/soak test -count=1 -v $(RACE) .
+	go -C internal/testing/soak test -count=1 -v $(RACE) .
 
 bench: ## Time steady beside its peers against nginx; ARGS='-only "small GET"' picks rows
-	go -C internal/bench run . $(ARGS)
+	go -C internal/testing/bench run . $(ARGS)
 
 bench-docs: ## Run the benchmark, and rewrite the figures and the chart in docs/
-	go -C internal/bench run . -write ../../docs
+	go -C internal/testing/bench run . -write ../../../docs
 
 lint: $(LINTER) ## Build, vet and lint every module, and check that each is tidy
 	set -e; for module in $(MODULES); do (cd $$module; echo "$$module"; \
@@ -54,7 +54,7 @@ cross: ## Build and vet the library for other systems and for 32 bits
 		export GOOS=$${target%/*} GOARCH=$${target#*/}; go build ./...; go vet ./...; done
 
 install-check: ## Install steady outside the checkout, and run the README's program
-	internal/install/run
+	internal/testing/install/run
 
 $(LINTER):
 	GOBIN=$(CURDIR)/.bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(@:.bin/golangci-lint-%=%)

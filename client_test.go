@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/steady/steady"
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/redirect"
 )
 

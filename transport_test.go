@@ -15,7 +15,7 @@ import (
 
 	"github.com/steady/steady"
 	"github.com/steady/steady/capped"
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/pool"
 	"github.com/steady/steady/redirect"
 	"github.com/steady/steady/retry"

@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/steady/steady/download"
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 func TestADestThatCannotBeWrittenIsRefusedBeforeAnyRequestAndLeftAlone(t *testing.T) {

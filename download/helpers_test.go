@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/steady/steady/download"
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 // content returns size bytes that differ for each version.

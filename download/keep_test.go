@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/steady/steady/download"
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 // TestMain lets a test run a download in a process of its own.

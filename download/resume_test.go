@@ -20,7 +20,7 @@ import (
 
 	"github.com/steady/steady"
 	"github.com/steady/steady/download"
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 // relabel has next's answer go out as a 200, less some headers.

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/pool"
 )
 

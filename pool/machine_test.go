@@ -14,7 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/internal/testing/testorigin"
 )
 
 // machine drives a pool through random steps, one at a time, and checks its rules after each.

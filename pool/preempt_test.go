@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 // The runtime's monitor sleeps while a process is idle, and a system call that

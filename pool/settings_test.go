@@ -17,7 +17,7 @@ import (
 	"testing/fstest"
 	"time"
 
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/pool"
 )
 

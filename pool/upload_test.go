@@ -17,7 +17,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 func TestEveryKindOfBodyArrivesWhole(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"testing"
 
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/pool"
 	"github.com/steady/steady/redirect"
 )

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/redirect"
 )
 

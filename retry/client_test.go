@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/steady/steady/capped"
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/pool"
 	"github.com/steady/steady/retry"
 )

@@ -10,7 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/pool"
 	"github.com/steady/steady/retry"
 )

@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/net/http2"
 
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/pool"
 	"github.com/steady/steady/retry"
 )

@@ -5,7 +5,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/internal/testing/testorigin"
 )
 
 func TestASlowYieldStopsTheOthersForAMultipleOfItsLength(t *testing.T) {

@@ -20,8 +20,8 @@ import (
 	"github.com/go-resty/resty/v2"
 
 	"github.com/steady/steady/capped"
-	"github.com/steady/steady/internal/daemon"
-	. "github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/internal/testing/daemon"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 func newS3(url, secret string, client *http.Client) *s3.Client {

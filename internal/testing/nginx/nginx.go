@@ -15,8 +15,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/steady/steady/internal/daemon"
-	"github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/internal/testing/daemon"
+	"github.com/steady/steady/internal/testing/testorigin"
 )
 
 const template = `daemon off;

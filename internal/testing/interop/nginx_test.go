@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/steady/steady/internal/nginx"
-	. "github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/internal/testing/nginx"
+	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/redirect"
 	"github.com/steady/steady/retry"
 )

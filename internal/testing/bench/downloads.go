@@ -20,8 +20,8 @@ import (
 
 	"github.com/steady/steady"
 	"github.com/steady/steady/download"
-	"github.com/steady/steady/internal/daemon"
-	"github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/internal/testing/daemon"
+	"github.com/steady/steady/internal/testing/testorigin"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/internal/testing/testorigin"
 )
 
 // load is one kind of traffic. Zero fields mean a small plain GET from 32 callers on 32 connections.

@@ -20,7 +20,7 @@ import (
 
 	"github.com/steady/steady"
 	"github.com/steady/steady/internal/buffer"
-	"github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/internal/testing/testorigin"
 )
 
 // traffic is a load made concrete: what every peer must send, and get back.

@@ -1,4 +1,4 @@
-module github.com/steady/steady/internal/interop
+module github.com/steady/steady/internal/testing/interop
 
 go 1.26.0
 
@@ -47,4 +47,4 @@ require (
 	golang.org/x/text v0.44.0 // indirect
 )
 
-replace github.com/steady/steady => ../..
+replace github.com/steady/steady => ../../..

@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/steady/steady"
-	"github.com/steady/steady/internal/daemon"
-	"github.com/steady/steady/internal/nginx"
-	. "github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/internal/testing/daemon"
+	"github.com/steady/steady/internal/testing/nginx"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 func newClient(t *testing.T) (*steady.Transport, *http.Client) {

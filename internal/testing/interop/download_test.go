@@ -15,8 +15,8 @@ import (
 
 	"github.com/steady/steady/capped"
 	"github.com/steady/steady/download"
-	"github.com/steady/steady/internal/nginx"
-	. "github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/internal/testing/nginx"
+	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/retry"
 )
 

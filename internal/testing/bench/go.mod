@@ -1,4 +1,4 @@
-module github.com/steady/steady/internal/bench
+module github.com/steady/steady/internal/testing/bench
 
 go 1.26.0
 
@@ -22,4 +22,4 @@ require (
 	golang.org/x/text v0.44.0 // indirect
 )
 
-replace github.com/steady/steady => ../..
+replace github.com/steady/steady => ../../..

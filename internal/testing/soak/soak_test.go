@@ -23,7 +23,7 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 
 	"github.com/steady/steady"
-	. "github.com/steady/steady/internal/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 var (

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/steady/steady/internal/daemon"
-	. "github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/internal/testing/daemon"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 func TestTinyproxyWithAPassword(t *testing.T) {

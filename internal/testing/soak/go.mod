@@ -1,4 +1,4 @@
-module github.com/steady/steady/internal/soak
+module github.com/steady/steady/internal/testing/soak
 
 go 1.26.0
 
@@ -31,4 +31,4 @@ require (
 	gopkg.in/tomb.v1 v1.0.0-20141024135613-dd632973f1e7 // indirect
 )
 
-replace github.com/steady/steady => ../..
+replace github.com/steady/steady => ../../..

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/steady/steady/internal/nginx"
+	"github.com/steady/steady/internal/testing/nginx"
 )
 
 const (

@@ -17,7 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/internal/testing/testorigin"
 )
 
 // payload is the body that belongs to a request's id.

@@ -15,9 +15,9 @@ import (
 	toxiproxy "github.com/Shopify/toxiproxy/v2"
 	"github.com/rs/zerolog"
 
-	"github.com/steady/steady/internal/daemon"
-	"github.com/steady/steady/internal/nginx"
-	"github.com/steady/steady/internal/testorigin"
+	"github.com/steady/steady/internal/testing/daemon"
+	"github.com/steady/steady/internal/testing/nginx"
+	"github.com/steady/steady/internal/testing/testorigin"
 )
 
 // The servers run in a process of their own, so that the goroutines,
