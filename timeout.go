@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/abort"
+	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/buffer"
 	"github.com/steady/steady/internal/fault"
 	"github.com/steady/steady/internal/layer"
@@ -36,7 +37,7 @@ func (t *Transport) roundTripInTime(req *http.Request) (*http.Response, error) {
 		layer.Annotate(sent, chainDeadline{owner: t})
 	}
 	resp, err := t.top().RoundTrip(sent)
-	err = layer.Vet(sent, resp, err)
+	err = layer.CheckResponse(sent, resp, err)
 	if expired := !timer.Stop(); expired && !errors.Is(err, errTimeout) {
 		if err == nil {
 			_ = resp.Body.Close()
@@ -50,7 +51,7 @@ func (t *Transport) roundTripInTime(req *http.Request) (*http.Response, error) {
 	if layer.Restore(resp, req, sent); layer.IsRedirect(resp) {
 		layer.Leave(resp, req, chainDeadline{t, deadline})
 	}
-	if _, arrived := layer.Arrived(resp.Body); arrived {
+	if _, arrived := body.BufferedLen(resp.Body); arrived {
 		cancel(nil)
 	} else {
 		layer.WrapBody(resp, &releasingBody{resp.Body, cancel})

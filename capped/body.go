@@ -6,15 +6,15 @@ import (
 	"github.com/steady/steady/internal/buffer"
 )
 
-// body yields at most limit bytes, and then the end or an error.
-type body struct {
+// limitedBody yields at most limit bytes, and then the end or an error.
+type limitedBody struct {
 	inner       io.ReadCloser
 	limit, left int64
 	announced   bool // Content-Length is over the limit already
 	err         error
 }
 
-func (b *body) Read(p []byte) (n int, err error) {
+func (b *limitedBody) Read(p []byte) (n int, err error) {
 	if b.err != nil {
 		return 0, b.err
 	}
@@ -33,6 +33,6 @@ func (b *body) Read(p []byte) (n int, err error) {
 	return n, b.err
 }
 
-func (b *body) WriteTo(w io.Writer) (int64, error) { return buffer.Copy(w, b) }
+func (b *limitedBody) WriteTo(w io.Writer) (int64, error) { return buffer.Copy(w, b) }
 
-func (b *body) Close() error { return b.inner.Close() }
+func (b *limitedBody) Close() error { return b.inner.Close() }

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/layer"
 )
 
@@ -33,12 +34,13 @@ func New(next http.RoundTripper) *Transport { return &Transport{Next: next, MaxB
 // WithLimit sets the cap for requests and downloads made with the returned
 // context, streams included. A maxBody of 0 lifts the cap.
 func WithLimit(ctx context.Context, maxBody int64) context.Context {
-	return layer.WithBodyLimit(ctx, maxBody)
+	return layer.WithOptions(ctx, func(o *layer.Options) { o.BodyLimit, o.HasBodyLimit = maxBody, true })
 }
 
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	limit, explicit := layer.BodyLimit(req.Context())
+	options := layer.OptionsOf(req.Context())
+	limit, explicit := options.BodyLimit, options.HasBodyLimit
 	if !explicit {
 		limit = t.MaxBody
 	}
@@ -46,13 +48,13 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return layer.Refuse(req, negativeLimit(limit))
 	}
 	resp, err := layer.OrDefault(t.Next).RoundTrip(req)
-	if err := layer.Vet(req, resp, err); err != nil {
+	if err := layer.CheckResponse(req, resp, err); err != nil {
 		return nil, err
 	}
-	if length, ok := layer.Arrived(resp.Body); limit == 0 || ok && int64(length) <= limit || !explicit && isStream(req, resp) {
+	if length, ok := body.BufferedLen(resp.Body); limit == 0 || ok && int64(length) <= limit || !explicit && isStream(req, resp) {
 		return resp, nil
 	}
-	layer.WrapBody(resp, &body{
+	layer.WrapBody(resp, &limitedBody{
 		inner: resp.Body, limit: limit, left: limit,
 		announced: resp.ContentLength > limit && req.Method != http.MethodHead && resp.StatusCode != http.StatusNotModified,
 	})

@@ -7,7 +7,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/steady/steady/internal/whole"
+	"github.com/steady/steady/internal/body"
 )
 
 // ReadAll reads r to its end, or fails with [ErrBodyTooLarge] as soon as it has
@@ -44,7 +44,7 @@ func ReadAll(r io.Reader, maxBody int64) ([]byte, error) {
 // knownLength is 0 unless r is in memory. A Content-Length is only the server's word.
 func knownLength(r io.Reader) int {
 	switch r.(type) {
-	case *whole.Body, *bytes.Reader, *bytes.Buffer, *strings.Reader:
+	case *body.Buffered, *bytes.Reader, *bytes.Buffer, *strings.Reader:
 		return r.(interface{ Len() int }).Len() //nolint:forcetypeassert // Each of these has it.
 	}
 	return 0

@@ -11,7 +11,7 @@ import (
 	"fmt"
 	"net/url"
 
-	"github.com/steady/steady/internal/redact"
+	"github.com/steady/steady/internal/origin"
 )
 
 // The errors of verification, for errors.Is.
@@ -43,7 +43,7 @@ func fetchFile(ctx context.Context, rawURL, dest string, opts Options, wrap func
 	case err != nil:
 		return 0, errors.New("download: malformed URL") // url's own error quotes it, secrets and all.
 	case source.Scheme != "http" && source.Scheme != "https" || source.Host == "":
-		return 0, fmt.Errorf("download %s: not an http or https URL", redact.URL(source))
+		return 0, fmt.Errorf("download %s: not an http or https URL", origin.RedactURL(source))
 	}
 	if opts.Timeout > 0 {
 		var cancel context.CancelFunc
@@ -62,5 +62,5 @@ func fetchFile(ctx context.Context, rawURL, dest string, opts Options, wrap func
 	default:
 		err = fmt.Errorf("failed after %d attempts: %w", attempts, err)
 	}
-	return 0, fmt.Errorf("download %s %w", redact.URL(source), err)
+	return 0, fmt.Errorf("download %s %w", origin.RedactURL(source), err)
 }

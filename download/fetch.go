@@ -12,7 +12,7 @@ import (
 	"github.com/steady/steady/internal/attempt"
 	"github.com/steady/steady/internal/buffer"
 	"github.com/steady/steady/internal/fault"
-	"github.com/steady/steady/internal/splice"
+	"github.com/steady/steady/internal/resume"
 )
 
 // transferSize is the unit of reading, writing and hashing. Larger ones gain nothing.
@@ -46,7 +46,7 @@ func (j *job) attempt(ctx context.Context) attempt.Outcome {
 		if outcome.Err == nil && j.part.complete() {
 			return outcome
 		}
-		if outcome.Err != nil && !errors.Is(outcome.Err, splice.ErrMismatch) {
+		if outcome.Err != nil && !errors.Is(outcome.Err, resume.ErrMismatch) {
 			return outcome
 		}
 		if outcome.Err == nil {
@@ -102,15 +102,15 @@ func (j *job) admit(r *reply, start int64) error {
 		j.part.setTotal(r.span.Total)
 		return j.checkSize(r.span.Total, true)
 	}
-	version, spliceable := splice.VersionOf(r.Response)
+	version, spliceable := resume.VersionOf(r.Response)
 	same := asked && old.Strong && old.Same(r.Response)
 	switch {
-	case splice.Partial(r.Response, asked):
-		return fmt.Errorf("%w: status %d with only a part of the file", splice.ErrMismatch, r.StatusCode)
+	case resume.Partial(r.Response, asked):
+		return fmt.Errorf("%w: status %d with only a part of the file", resume.ErrMismatch, r.StatusCode)
 	case asked && old.Total >= 0 && version.Total >= 0 && version.Total != old.Total && (same || version.Total == old.Total-start):
-		return fmt.Errorf("%w: status 200 with the length of a part", splice.ErrMismatch)
+		return fmt.Errorf("%w: status 200 with the length of a part", resume.ErrMismatch)
 	case same && old.Total < 0:
-		return fmt.Errorf("%w: status 200 with nothing to show that it is whole", splice.ErrMismatch)
+		return fmt.Errorf("%w: status 200 with nothing to show that it is whole", resume.ErrMismatch)
 	case version.Total < 0 && j.opts.Size > 0:
 		version.Total = j.opts.Size
 	case version.Total < 0 && same:
@@ -124,7 +124,7 @@ func (j *job) admit(r *reply, start int64) error {
 	if j.opts.SHA256 == "" {
 		version.Pin(r.Response)
 	}
-	r.span = splice.Span{End: version.Total, Total: version.Total}
+	r.span = resume.Span{End: version.Total, Total: version.Total}
 	takesRanges := strings.Contains(strings.ToLower(strings.Join(r.Header.Values("Accept-Ranges"), ",")), "bytes")
 	return j.part.restart(version, spliceable && takesRanges && (version.Strong || j.opts.SHA256 != ""))
 }
@@ -179,7 +179,7 @@ func (j *job) keep(p *piece, data []byte, end int64) error {
 		return err
 	}
 	if end >= 0 && reach > end {
-		return fmt.Errorf("%w: the body is longer than the file", splice.ErrMismatch)
+		return fmt.Errorf("%w: the body is longer than the file", resume.ErrMismatch)
 	}
 	return j.part.write(p, data)
 }

@@ -31,7 +31,8 @@ func (j *job) run(ctx context.Context, dest string, opts Options) (size int64, e
 	if j.opts, err = opts.normalize(); err != nil {
 		return 0, err
 	}
-	if j.limit, _ = layer.BodyLimit(ctx); j.limit < 0 {
+	j.limit = layer.OptionsOf(ctx).BodyLimit
+	if j.limit < 0 {
 		return 0, fmt.Errorf("the cap is negative (%d)", j.limit)
 	}
 	target, err := resolve(dest)

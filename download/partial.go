@@ -10,13 +10,13 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/fault"
-	"github.com/steady/steady/internal/splice"
+	"github.com/steady/steady/internal/resume"
 )
 
 // writeBackEvery is how many bytes may pile up before the disk is told to start on them.
 const writeBackEvery = 8 << 20
 
-var noVersion = splice.Version{Total: -1}
+var noVersion = resume.Version{Total: -1}
 
 // storage is what a download needs of its *os.File.
 type storage interface {
@@ -38,7 +38,7 @@ type partial struct {
 
 	reporting sync.Mutex // keeps calls of progress apart and in order; taken before mu
 	mu        sync.Mutex
-	version   splice.Version
+	version   resume.Version
 	resumable bool
 	unbroken  int64           // the length of the start that has no gap
 	islands   map[int64]int64 // the start and end of each piece beyond that
@@ -46,7 +46,7 @@ type partial struct {
 	lastWrite time.Time
 }
 
-func (p *partial) source() (version splice.Version, resumable bool) {
+func (p *partial) source() (version resume.Version, resumable bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.version, p.resumable
@@ -107,7 +107,7 @@ func (p *partial) change(edit func()) {
 }
 
 // restart drops all bytes, for those of version to follow.
-func (p *partial) restart(version splice.Version, resumable bool) (err error) {
+func (p *partial) restart(version resume.Version, resumable bool) (err error) {
 	p.digest.reset()
 	if p.record != nil {
 		err = p.record.remove()

@@ -9,7 +9,7 @@ import (
 	"net/url"
 	"os"
 
-	"github.com/steady/steady/internal/splice"
+	"github.com/steady/steady/internal/resume"
 )
 
 // recordFormat is the version of the format that docs/downloads.md describes.
@@ -31,8 +31,8 @@ type record struct {
 	CRC32C       uint32 `json:"crc32c"`
 }
 
-func (r record) version() splice.Version {
-	return splice.Version{ETag: r.ETag, LastModified: r.LastModified, Strong: r.Strong, Encoding: r.Encoding, Total: r.Total, Resource: r.Resource}
+func (r record) version() resume.Version {
+	return resume.Version{ETag: r.ETag, LastModified: r.LastModified, Strong: r.Strong, Encoding: r.Encoding, Total: r.Total, Resource: r.Resource}
 }
 
 // urlDigest leaves out the password, which a digest would not hide from guessing.
@@ -76,7 +76,7 @@ func (f *recordFile) load() (r record, ok bool) {
 
 // store overwrites the record in one write, which a kill cannot tear. load
 // ignores the tail of a longer one, and the CRC exposes any other damage.
-func (f *recordFile) store(v splice.Version, length int64, crc uint32) error {
+func (f *recordFile) store(v resume.Version, length int64, crc uint32) error {
 	r := record{
 		Format: recordFormat, URL: f.url, SHA256: f.sha256, Bytes: length, CRC32C: crc,
 		ETag: v.ETag, LastModified: v.LastModified, Strong: v.Strong, Encoding: v.Encoding, Total: v.Total, Resource: v.Resource,

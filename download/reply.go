@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/attempt"
-	"github.com/steady/steady/internal/redact"
-	"github.com/steady/steady/internal/splice"
+	"github.com/steady/steady/internal/origin"
+	"github.com/steady/steady/internal/resume"
 	"github.com/steady/steady/redirect"
 	"github.com/steady/steady/retry"
 )
@@ -17,7 +17,7 @@ import (
 // reply is a response whose body is watched for stalls.
 type reply struct {
 	*http.Response
-	span  splice.Span // what it holds; End and Total are -1 if unknown
+	span  resume.Span // what it holds; End and Total are -1 if unknown
 	body  io.Reader
 	stall *stallWatch
 
@@ -37,7 +37,7 @@ func (j *job) get(ctx context.Context, start, end int64) (*reply, attempt.Outcom
 	stall.headArrived()
 	if err != nil {
 		defer stall.end()
-		return nil, failed(stall.explain(redact.Error(err)))
+		return nil, failed(stall.explain(origin.RedactError(err)))
 	}
 	r := &reply{Response: resp, body: resp.Body, stall: stall, stride: transferSize}
 	if resp.TransferEncoding != nil {
@@ -56,7 +56,7 @@ func (j *job) get(ctx context.Context, start, end int64) (*reply, attempt.Outcom
 }
 
 // continues accepts r as the part of version that begins at start.
-func (r *reply) continues(version splice.Version, start int64) (err error) {
+func (r *reply) continues(version resume.Version, start int64) (err error) {
 	if r.span, err = version.Continues(r.Response, start); err == nil {
 		r.body = r.span.Reader(r.Body)
 	}

@@ -24,7 +24,6 @@ import (
 	"github.com/hashicorp/go-cleanhttp"
 
 	"github.com/steady/steady/internal/dial"
-	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/origin"
 	"github.com/steady/steady/internal/socket"
 	"github.com/steady/steady/keepalive"
@@ -35,8 +34,6 @@ const (
 	defaultMaxIdle        = 16
 	defaultIdleTimeout    = 30 * time.Second
 )
-
-type terminal = layer.Terminal //nolint:unused // The alias keeps the embedded field unexported.
 
 // Transport is safe for concurrent use. Set its fields before the first request.
 // The zero value works, with no limit and no expiry; [New] and [From] fill in the defaults.
@@ -59,7 +56,6 @@ type Transport struct {
 	// Logger gets warnings only: a leaked body, a long wait. Nil means slog.Default().
 	Logger *slog.Logger
 
-	terminal                 //nolint:unused // Package retry looks for its method.
 	original *http.Transport // given to From; a clone loses its registered protocols
 
 	setup    sync.Once

@@ -11,7 +11,6 @@ import (
 	"github.com/steady/steady/internal/exchange"
 	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/origin"
-	"github.com/steady/steady/internal/replay"
 )
 
 // RoundTrip implements [http.RoundTripper]. It waits for a connection if the
@@ -156,7 +155,7 @@ func (r *resends) allow(stage exchange.Stage, use exchange.Use, req *http.Reques
 	case exchange.Refused:
 		allowed, r.refused = !r.refused, true
 	case exchange.Unsent, exchange.Unanswered:
-		allowed, r.died = !r.died && use.Kept() && (stage == exchange.Unsent || replay.Safe(req)), true
+		allowed, r.died = !r.died && use.Kept() && (stage == exchange.Unsent || layer.SafeToRepeat(req)), true
 	case exchange.Final:
 	}
 	return allowed

@@ -53,7 +53,7 @@ func (b *keptBody) Close() error {
 	if b.wanted.Swap(false) && b.reading.TryLock() {
 		b.reading.Unlock()
 		if _, end := b.kept(); end == nil {
-			layer.Glance(b.req, b, keptBytes+1, keptPatience)
+			layer.ReadPrefix(b.req.Context(), b, keptBytes+1, keptPatience)
 		}
 	}
 	return b.inner.Close()

@@ -5,9 +5,9 @@ import (
 	"net/http"
 	"net/url"
 
+	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/origin"
-	"github.com/steady/steady/internal/replay"
 )
 
 // bodyHeaders describe a body, and go or stay with it (RFC 9110, section 15.4).
@@ -42,7 +42,7 @@ func (c chain) judge(status int, target *url.URL) error {
 	case c.policy.reach == sameHost && origin.Of(target).Host != origin.Of(c.first.URL).Host:
 		return fmt.Errorf("%w: %v, and %s is another host", ErrPolicy, c.policy, target.Hostname())
 	// http.Client looks at the first request's body even when an earlier hop has dropped it.
-	case keepsBody && !replay.Possible(c.last), status >= http.StatusTemporaryRedirect && !replay.Possible(c.first):
+	case keepsBody && !body.Replayable(c.last), status >= http.StatusTemporaryRedirect && !body.Replayable(c.first):
 		return ErrStreamedBody
 	case c.hops >= c.policy.limit:
 		return layer.TooManyRedirects(c.policy.limit)
@@ -77,7 +77,7 @@ func (c chain) nextMethod(status int) (method string, keepsBody bool) {
 	if status == http.StatusSeeOther {
 		return http.MethodGet, false
 	}
-	return method, replay.HasBody(c.last)
+	return method, body.Present(c.last)
 }
 
 // mendMethod gives hop the method and body headers that http.Client dropped: it
@@ -86,12 +86,12 @@ func (c chain) nextMethod(status int) (method string, keepsBody bool) {
 // still needs its body from GetBody.
 func (c chain) mendMethod(hop *http.Request) (needsBody bool) {
 	method, keepsBody := c.nextMethod(hop.Response.StatusCode)
-	if replay.HasBody(hop) || hop.Method != method && (hop.Method != http.MethodGet || !c.demotes(hop)) {
+	if body.Present(hop) || hop.Method != method && (hop.Method != http.MethodGet || !c.demotes(hop)) {
 		return false
 	}
 	hop.Method = method
 	if !keepsBody {
-		if replay.HasBody(c.first) {
+		if body.Present(c.first) {
 			removeHeaders(hop.Header, bodyHeaders...)
 		}
 		return false

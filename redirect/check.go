@@ -5,8 +5,8 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/layer"
-	"github.com/steady/steady/internal/replay"
 )
 
 // approval is the note that CheckRedirect leaves for the layers below.
@@ -32,7 +32,7 @@ func (t *Transport) CheckRedirect(jar http.CookieJar, next func(*http.Request, [
 		}
 		err := t.approve(hop, via, jar, next)
 		if err == http.ErrUseLastResponse { //nolint:errorlint // http.Client compares it so.
-			replay.CloseBody(hop)
+			body.Discard(hop)
 		} else if err != nil {
 			_ = hop.Response.Body.Close() // http.Client would wait for it first.
 		}
@@ -66,7 +66,7 @@ func (t *Transport) approve(hop *http.Request, via []*http.Request, jar http.Coo
 		layer.Leave(hop.Response, before.last, approval{hop, jar})
 	}
 	_ = hop.Response.Body.Close()
-	if needsBody && hop.Method == method && !replay.HasBody(hop) && hop.GetBody != nil {
+	if needsBody && hop.Method == method && !body.Present(hop) && hop.GetBody != nil {
 		return fetchBody(hop)
 	}
 	return nil

@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/layer"
-	"github.com/steady/steady/internal/replay"
 )
 
 // Transport judges each hop of a redirect before it goes to Next.
@@ -106,7 +106,7 @@ func (t *Transport) sendHop(req *http.Request, before *state) (*http.Response, e
 // send passes req on, and readies a redirect for the client to follow.
 func (t *Transport) send(req *http.Request, c chain, cookies cookieLog) (*http.Response, error) {
 	resp, err := layer.OrDefault(t.Next).RoundTrip(req)
-	if err := layer.Vet(req, resp, err); err != nil {
+	if err := layer.CheckResponse(req, resp, err); err != nil {
 		return nil, err
 	}
 	if !layer.IsRedirect(resp) {
@@ -134,15 +134,15 @@ type refused struct{ reason error }
 // handBack answers a refused hop with the redirect that led to it. An empty
 // first Location is the one thing that makes http.Client stop. Set-Cookie is
 // left out: the Jar has had it, and would now file it under the refused host.
-func handBack(hop *http.Request, body *keptBody, reason error) *http.Response {
-	replay.CloseBody(hop)
+func handBack(hop *http.Request, kept *keptBody, reason error) *http.Response {
+	body.Discard(hop)
 	resp := new(*hop.Response)
 	if resp.Header = resp.Header.Clone(); resp.Header == nil {
 		resp.Header = http.Header{}
 	}
 	resp.Header.Del("Set-Cookie")
 	hideLocation(resp.Header)
-	if resp.Body = body.again(); resp.ContentLength == 0 {
+	if resp.Body = kept.again(); resp.ContentLength == 0 {
 		resp.Body = http.NoBody
 	}
 	layer.Leave(resp, hop, refused{reason})

@@ -11,9 +11,9 @@ import (
 
 	"github.com/steady/steady/capped"
 	"github.com/steady/steady/internal/attempt"
+	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/layer"
-	"github.com/steady/steady/internal/redact"
-	"github.com/steady/steady/internal/replay"
+	"github.com/steady/steady/internal/origin"
 )
 
 // A StatusError keeps this much of the body, if it comes this soon.
@@ -57,7 +57,7 @@ func (c *Client) DoJSON(req *http.Request, maxBody int64) ([]byte, error) {
 		return nil, errors.New("retry: nil request")
 	}
 	if err := c.checkCall(req, maxBody); err != nil {
-		replay.CloseBody(req)
+		body.Discard(req)
 		return nil, err
 	}
 	call := jsonCall{sender: sender{policy: &c.Policy, ledger: &c.ledger, req: req}, client: cmp.Or(c.HTTP, http.DefaultClient), maxBody: maxBody}
@@ -73,8 +73,8 @@ func (c *Client) DoJSON(req *http.Request, maxBody int64) ([]byte, error) {
 	if resp.StatusCode/100 == 2 { // ShouldRetry wanted another, and got none.
 		return call.read(resp)
 	}
-	body := layer.Glance(req, resp.Body, errorBodyBytes, errorBodyPatience)
-	return nil, call.describe(&StatusError{StatusCode: resp.StatusCode, Header: resp.Header, Body: body})
+	start := layer.ReadPrefix(req.Context(), resp.Body, errorBodyBytes, errorBodyPatience)
+	return nil, call.describe(&StatusError{StatusCode: resp.StatusCode, Header: resp.Header, Body: start})
 }
 
 // Stats returns the counts since the client was made.
@@ -116,7 +116,7 @@ func (c *jsonCall) try(body io.ReadCloser) attempt.Outcome {
 	}
 	resp, err := client.Do(out)
 	if err != nil {
-		err = redact.Error(err)
+		err = origin.RedactError(err)
 		return attempt.Outcome{Err: err, Again: c.judge(nil, err, redirected)}
 	}
 	if again := c.judge(resp, nil, redirected); again || resp.StatusCode/100 != 2 {
@@ -141,5 +141,5 @@ func (c *jsonCall) read(resp *http.Response) ([]byte, error) {
 }
 
 func (c *jsonCall) describe(err error) error {
-	return fmt.Errorf("%s %s: %w", cmp.Or(c.req.Method, http.MethodGet), redact.URL(c.req.URL), err)
+	return fmt.Errorf("%s %s: %w", cmp.Or(c.req.Method, http.MethodGet), origin.RedactURL(c.req.URL), err)
 }

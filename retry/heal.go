@@ -9,18 +9,16 @@ import (
 
 	"github.com/steady/steady/internal/abort"
 	"github.com/steady/steady/internal/attempt"
+	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/buffer"
-	"github.com/steady/steady/internal/layer"
-	"github.com/steady/steady/internal/replay"
-	"github.com/steady/steady/internal/splice"
-	"github.com/steady/steady/internal/whole"
+	"github.com/steady/steady/internal/resume"
 )
 
 // healingBody continues with a Range request when its connection breaks.
 type healingBody struct {
 	transport *Transport
 	req       *http.Request
-	version   splice.Version
+	version   resume.Version
 	retries   int
 	source    io.Reader
 	offset    int64
@@ -34,14 +32,14 @@ type healingBody struct {
 
 // offerHealing wraps resp's body if it can break, and could then be spliced.
 func (t *Transport) offerHealing(req *http.Request, resp *http.Response, retries int) {
-	if _, arrived := layer.Arrived(resp.Body); arrived || req.Method != http.MethodGet && req.Method != "" || replay.HasBody(req) {
+	if _, arrived := body.BufferedLen(resp.Body); arrived || req.Method != http.MethodGet && req.Method != "" || body.Present(req) {
 		return
 	}
 	// A trailer would be lost with its connection.
-	if !splice.HasValidator(resp.Header) || req.Header["Range"] != nil || resp.Trailer != nil || strings.EqualFold(resp.Header.Get("Accept-Ranges"), "none") {
+	if !resume.HasValidator(resp.Header) || req.Header["Range"] != nil || resp.Trailer != nil || strings.EqualFold(resp.Header.Get("Accept-Ranges"), "none") {
 		return
 	}
-	if version, spliceable := splice.VersionOf(resp); spliceable && version.Strong {
+	if version, spliceable := resume.VersionOf(resp); spliceable && version.Strong {
 		resp.Body = &healingBody{transport: t, req: req, version: version, retries: retries, source: resp.Body, current: resp.Body}
 	}
 }
@@ -132,7 +130,7 @@ func (b *healingBody) endResumption() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.cancel != nil {
-		b.cancel(whole.ErrClosed)
+		b.cancel(body.ErrClosed)
 	}
 }
 

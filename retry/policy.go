@@ -22,8 +22,9 @@ import (
 
 	"github.com/steady/steady/internal/abort"
 	"github.com/steady/steady/internal/attempt"
+	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/fault"
-	"github.com/steady/steady/internal/replay"
+	"github.com/steady/steady/internal/layer"
 )
 
 const defaultMaxDelay = 5 * time.Second
@@ -57,7 +58,9 @@ func defaultPolicy() Policy {
 }
 
 // Idempotent returns a context in which the caller vouches that repeating a request is safe.
-func Idempotent(ctx context.Context) context.Context { return replay.Vouch(ctx) }
+func Idempotent(ctx context.Context) context.Context {
+	return layer.WithOptions(ctx, func(o *layer.Options) { o.Idempotent = true })
+}
 
 // Disable returns a context in which requests get one attempt, and broken bodies
 // are not resumed. The pool's one resend after a dead kept connection stays on.
@@ -107,7 +110,7 @@ func (p *Policy) passing(req *http.Request, resp *http.Response, err error) bool
 // has been redirected, a refusal speaks only of the last hop.
 func repeatable(req *http.Request, resp *http.Response, err error, redirected bool) bool {
 	refused := fault.Unsent(err) || err == nil && resp.StatusCode == http.StatusTooManyRequests
-	return replay.Possible(req) && (refused && !redirected || replay.Safe(req))
+	return body.Replayable(req) && (refused && !redirected || layer.SafeToRepeat(req))
 }
 
 // sdkRetries reports whether req comes from an SDK that says it has a retry loop

@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/steady/steady/internal/attempt"
+	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/replay"
 )
 
@@ -47,7 +48,7 @@ func (s *sender) judge(resp *http.Response, err error, redirected bool) bool {
 }
 
 func (s *sender) replaysBody() bool {
-	return replay.HasBody(s.req) && s.req.GetBody != nil && s.policy.MaxRetries > 0
+	return body.Present(s.req) && s.req.GetBody != nil && s.policy.MaxRetries > 0
 }
 
 // lend wraps body so that the next GetBody cannot disturb an attempt that is still sending it.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/steady/steady/internal/attempt"
 	"github.com/steady/steady/internal/layer"
-	"github.com/steady/steady/internal/replay"
 )
 
 // Transport retries the requests that it passes to Next. It also heals a GET's
@@ -49,21 +48,15 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func (t *Transport) try(s *sender, body io.ReadCloser) attempt.Outcome {
-	out, terminal := s.req, layer.IsTerminal(t.Next)
-	if !terminal {
-		out = out.WithContext(attempt.StandDown(out.Context()))
-	}
-	if s.replaysBody() && (!terminal || s.attempts > 0 || replay.InMemory(body) == nil) {
-		if terminal {
-			out = new(*s.req)
-		}
+	out := s.req.WithContext(attempt.StandDown(s.req.Context()))
+	if s.replaysBody() {
 		out.Body = s.lend(body)
 	}
 	s.attempts++
 	resp, err := layer.OrDefault(t.Next).RoundTrip(out)
 	// Next may be a client in disguise, which follows redirects itself.
 	var redirected bool
-	if err = layer.Vet(out, resp, err); err == nil {
+	if err = layer.CheckResponse(out, resp, err); err == nil {
 		redirected = resp.Request != nil && resp.Request.Response != out.Response
 		layer.Restore(resp, s.req, out)
 	} else {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/abort"
+	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/origin"
 )
@@ -97,11 +98,11 @@ func (l *Loop) report(req *http.Request, failed Outcome, pause time.Duration) {
 		slog.Int("attempt", l.Retries), slog.Duration("pause", pause), cause)
 }
 
-func discard(req *http.Request, body io.ReadCloser, patience time.Duration) {
-	if _, arrived := layer.Arrived(body); !arrived {
-		layer.Glance(req, body, drainBytes, patience)
+func discard(req *http.Request, rest io.ReadCloser, patience time.Duration) {
+	if _, arrived := body.BufferedLen(rest); !arrived {
+		layer.ReadPrefix(req.Context(), rest, drainBytes, patience)
 	}
-	_ = body.Close()
+	_ = rest.Close()
 }
 
 func sleep(req *http.Request, d time.Duration) error {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/steady/steady/internal/httpdate"
+	"github.com/steady/steady/internal/wire"
 )
 
 // Schedule is how many retries there may be, and how far apart.
@@ -63,11 +63,11 @@ func RetryAfter(header http.Header, now time.Time) time.Duration {
 		}
 		return time.Duration(seconds * float64(time.Second))
 	}
-	date, ok := httpdate.Parse(text)
+	date, ok := wire.ParseDate(text)
 	if !ok {
 		return 0
 	}
-	if serverNow, ok := httpdate.Parse(header.Get("Date")); ok {
+	if serverNow, ok := wire.ParseDate(header.Get("Date")); ok {
 		now = serverNow
 	}
 	return max(date.Sub(now), 0)

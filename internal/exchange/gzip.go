@@ -9,8 +9,8 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 
+	whole "github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/buffer"
-	"github.com/steady/steady/internal/whole"
 )
 
 // inflater is the state of a decompression, which is costly to make.

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/abort"
+	whole "github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/buffer"
 	"github.com/steady/steady/internal/fault"
 	"github.com/steady/steady/internal/socket"
-	"github.com/steady/steady/internal/whole"
 	"github.com/steady/steady/internal/wire"
 )
 
@@ -80,7 +80,7 @@ func (c *HTTP1) explain(req *http.Request) (Reason, error) {
 // response lets a Response and its small parts share one allocation.
 type response struct {
 	http.Response
-	whole  whole.Body
+	whole  whole.Buffered
 	values [8]string // for the header
 }
 

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/steady/steady/internal/abort"
+	whole "github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/buffer"
-	"github.com/steady/steady/internal/whole"
 	"github.com/steady/steady/internal/wire"
 	"github.com/steady/steady/keepalive"
 )
@@ -176,7 +176,7 @@ func (c *HTTP1) takeChunks(in *input, resp *response, shape wire.Shape) bool {
 }
 
 // fillWhole gives body the data that lies in *buf, and clears *buf if the body took it over.
-func fillWhole(body *whole.Body, buf **buffer.Buffer, data []byte, atEOF func()) {
+func fillWhole(body *whole.Buffered, buf **buffer.Buffer, data []byte, atEOF func()) {
 	if len(data) <= copyLimit {
 		own := make([]byte, len(data))
 		copy(own, data)

@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 
 	"github.com/steady/steady/internal/abort"
+	whole "github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/buffer"
 	"github.com/steady/steady/internal/socket"
-	"github.com/steady/steady/internal/whole"
 	"github.com/steady/steady/internal/wire"
 	"github.com/steady/steady/keepalive"
 )

@@ -29,7 +29,7 @@ type Request struct {
 	Proxied   bool                   // see wire.Envelope
 	ProxyAuth string
 
-	header   wire.Outgoing
+	header   wire.Header
 	body     io.ReadCloser // not yet read or lent; nil if there is none
 	loan     *replay.Loan  // the body, once an attempt has it
 	answered bool

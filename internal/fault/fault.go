@@ -58,9 +58,9 @@ type foreign struct{ error }
 
 func (e foreign) Unwrap() error { return e.error }
 
-// Disown keeps an error from a request's body, which may itself come from a
+// FromBody keeps an error from a request's body, which may itself come from a
 // failed dial, from being taken for proof that the request never left.
-func Disown(err error) error {
+func FromBody(err error) error {
 	if Unsent(err) {
 		return foreign{err}
 	}
@@ -115,6 +115,9 @@ func Network(err error) bool {
 		return false // Its errno passes for a net.Error.
 	}
 	if _, ok := errors.AsType[net.Error](err); ok {
+		return true
+	}
+	if _, ok := errors.AsType[transient](err); ok {
 		return true
 	}
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe) ||

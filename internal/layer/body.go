@@ -6,18 +6,7 @@ import (
 	"io"
 	"net/http"
 	"time"
-
-	"github.com/steady/steady/internal/abort"
-	"github.com/steady/steady/internal/whole"
 )
-
-// Arrived returns the length of a body that is all in memory, and so needs no watching.
-func Arrived(body io.ReadCloser) (length int, ok bool) {
-	if inMemory, ok := body.(*whole.Body); ok {
-		return inMemory.Len(), true
-	}
-	return 0, body == http.NoBody
-}
 
 // WrapBody replaces resp.Body with wrapper. The body of a 101 stays writable.
 func WrapBody(resp *http.Response, wrapper io.ReadCloser) {
@@ -39,32 +28,32 @@ func (d duplex) CloseWrite() error {
 	return fmt.Errorf("CloseWrite: %w", http.ErrNotSupported)
 }
 
-// Glance returns what body yields within the limits. It leaves body to be closed.
-func Glance(req *http.Request, body io.Reader, most int64, patience time.Duration) []byte {
-	read := make(chan []byte, 1)
+// ReadPrefix returns what r yields within the limits. It leaves r to be closed.
+func ReadPrefix(ctx context.Context, r io.Reader, most int64, limit time.Duration) []byte {
+	var data []byte
+	done := make(chan struct{})
 	go func() {
-		data, _ := io.ReadAll(io.LimitReader(body, most))
-		read <- data
+		defer close(done)
+		data, _ = io.ReadAll(io.LimitReader(r, most))
 	}()
-	select {
-	case data := <-read:
-		return data
-	case <-time.After(patience):
-	case <-req.Context().Done():
-	case <-abort.Channel(req):
+	if !Wait(ctx, done, limit) {
+		return nil
 	}
-	return nil
+	return data
 }
 
-type bodyLimitKey struct{}
-
-// WithBodyLimit is capped.WithLimit, here so that a download can read it.
-func WithBodyLimit(ctx context.Context, limit int64) context.Context {
-	return context.WithValue(ctx, bodyLimitKey{}, limit)
-}
-
-// BodyLimit returns the limit from [WithBodyLimit], if there is one.
-func BodyLimit(ctx context.Context) (limit int64, set bool) {
-	limit, set = ctx.Value(bodyLimitKey{}).(int64)
-	return limit, set
+// Wait reports whether done was closed before ctx ended or limit passed. With a nil done, it sleeps.
+func Wait(ctx context.Context, done <-chan struct{}, limit time.Duration) bool {
+	select {
+	case <-done:
+		return true
+	default:
+	}
+	select {
+	case <-done:
+		return true
+	case <-ctx.Done():
+	case <-time.After(limit):
+	}
+	return false
 }

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/steady/steady/internal/replay"
+	"github.com/steady/steady/internal/body"
 )
 
-// Vet checks what the next RoundTripper returned for req. If it returns nil, resp
+// CheckResponse checks what the next RoundTripper returned for req. If it returns nil, resp
 // has a Body and a Header. It does not make the call itself: with hundreds of
 // callers waiting, each frame on their stacks costs the garbage collector time.
-func Vet(req *http.Request, resp *http.Response, err error) error {
+func CheckResponse(req *http.Request, resp *http.Response, err error) error {
 	switch {
 	case err != nil:
 		return err
@@ -39,7 +39,7 @@ func OrDefault(next http.RoundTripper) http.RoundTripper {
 
 // Refuse fails req without sending it.
 func Refuse(req *http.Request, err error) (*http.Response, error) {
-	replay.CloseBody(req)
+	body.Discard(req)
 	return nil, err
 }
 
@@ -51,16 +51,4 @@ func CloseIdle(next http.RoundTripper) {
 	if closer, ok := OrDefault(next).(interface{ CloseIdleConnections() }); ok {
 		closer.CloseIdleConnections()
 	}
-}
-
-// Terminal is embedded in a RoundTripper to say that no layer lies below it, and
-// that it does not touch a body in memory once RoundTrip has returned.
-type Terminal struct{}
-
-func (Terminal) terminal() {}
-
-// IsTerminal reports whether next is known to have no layer below it.
-func IsTerminal(next http.RoundTripper) bool {
-	_, ok := next.(interface{ terminal() })
-	return ok
 }

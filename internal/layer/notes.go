@@ -90,5 +90,6 @@ func Restore(resp *http.Response, original, sent *http.Request) {
 			ctx = context.WithValue(ctx, notesKey{}, notes)
 		}
 		resp.Request = resp.Request.WithContext(ctx)
+		setCancelChannel(resp.Request, cancelChannel(original))
 	}
 }

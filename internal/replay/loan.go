@@ -46,7 +46,7 @@ func (l *Loan) Read(p []byte) (n int, err error) {
 	}
 	defer l.leave(&err)
 	if n, err = l.body.Read(p); err != nil && err != io.EOF {
-		err = fault.Disown(err)
+		err = fault.FromBody(err)
 	}
 	return n, err
 }

@@ -48,7 +48,7 @@ func parseFields(s string, spare []string) (fields Fields, rest string, err erro
 			value, s = unfold(value, s)
 			plain = false
 		}
-		if !plain && !validValue(value) {
+		if !plain && !ValidValue(value) {
 			return fields, "", malformedField(name)
 		}
 		if values := fields.Values(name); values != nil || len(spare) == 0 {

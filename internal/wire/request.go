@@ -26,8 +26,8 @@ type Envelope struct {
 }
 
 // AppendHead appends the head of req to dst. [Validate] has filled in header.
-func AppendHead(dst []byte, req *http.Request, header *Outgoing, env Envelope) ([]byte, error) {
-	host, err := hostField(req, env.Proxied)
+func AppendHead(dst []byte, req *http.Request, header *Header, env Envelope) ([]byte, error) {
+	host, err := Host(req, env.Proxied)
 	if err != nil {
 		return dst, err
 	}
@@ -35,7 +35,7 @@ func AppendHead(dst []byte, req *http.Request, header *Outgoing, env Envelope) (
 	dst = append(dst, ' ')
 	dst = appendTarget(dst, req, host, env.Proxied)
 	dst = append(append(append(dst, " HTTP/1.1\r\nHost: "...), host...), "\r\n"...)
-	if agent, set := header.lookup("User-Agent"); !set {
+	if agent, set := header.Lookup("User-Agent"); !set {
 		dst = append(dst, "User-Agent: "+defaultUserAgent+"\r\n"...)
 	} else if len(agent) > 0 && agent[0] != "" {
 		dst = appendField(dst, "User-Agent", agent[0])
@@ -44,7 +44,7 @@ func AppendHead(dst []byte, req *http.Request, header *Outgoing, env Envelope) (
 		dst = appendField(dst, "Connection", "close")
 	}
 	dst = appendFraming(dst, req, env)
-	dst = header.appendTo(dst, writtenApart)
+	dst = header.appendTo(dst, WrittenApart)
 	if env.Gzip {
 		dst = append(dst, "Accept-Encoding: gzip\r\n"...)
 	}
@@ -54,9 +54,9 @@ func AppendHead(dst []byte, req *http.Request, header *Outgoing, env Envelope) (
 	return append(dst, "\r\n"...), nil
 }
 
-// hostField follows net/http in sending an empty Host for one that cannot be
+// Host follows net/http in sending an empty Host for one that cannot be
 // written, such as a socket's path (RFC 9112, section 3.2).
-func hostField(req *http.Request, proxied bool) (string, error) {
+func Host(req *http.Request, proxied bool) (string, error) {
 	host := cmp.Or(req.Host, req.URL.Host)
 	if httpguts.ValidHostHeader(host) {
 		return withoutZone(host), nil
@@ -105,21 +105,26 @@ func appendFraming(dst []byte, req *http.Request, env Envelope) []byte {
 	case env.Chunked:
 		dst = appendField(dst, "Transfer-Encoding", "chunked")
 		if len(req.Trailer) > 0 {
-			names := slices.Collect(maps.Keys(req.Trailer))
-			for i, name := range names {
-				names[i] = http.CanonicalHeaderKey(name)
-			}
-			slices.Sort(names)
-			dst = appendField(dst, "Trailer", strings.Join(names, ","))
+			dst = appendField(dst, "Trailer", TrailerNames(req.Trailer))
 		}
-	case env.Length > 0 || env.Length == 0 && statesZeroLength(req):
+	case env.Length > 0 || env.Length == 0 && StatesZeroLength(req):
 		dst = append(strconv.AppendInt(append(dst, "Content-Length: "...), env.Length, 10), "\r\n"...)
 	}
 	return dst
 }
 
-// statesZeroLength reports whether servers expect a length even for no body.
-func statesZeroLength(req *http.Request) bool {
+// TrailerNames returns the value of the Trailer field that announces trailer.
+func TrailerNames(trailer http.Header) string {
+	names := slices.Collect(maps.Keys(trailer))
+	for i, name := range names {
+		names[i] = http.CanonicalHeaderKey(name)
+	}
+	slices.Sort(names)
+	return strings.Join(names, ",")
+}
+
+// StatesZeroLength reports whether servers expect a length even for no body.
+func StatesZeroLength(req *http.Request) bool {
 	switch req.Method {
 	case http.MethodPost, http.MethodPut, http.MethodPatch:
 		return true
@@ -129,10 +134,10 @@ func statesZeroLength(req *http.Request) bool {
 	return req.Body != nil && slices.Equal(req.TransferEncoding, []string{"identity"})
 }
 
-// writtenApart reports whether the field is not taken from the header map. The
+// WrittenApart reports whether the field is not taken from the header map. The
 // fields that frame and route a request match in any case: a second spelling on
 // the wire could turn a body into a request.
-func writtenApart(name string) bool {
+func WrittenApart(name string) bool {
 	switch len(name) {
 	case len("Host"):
 		return strings.EqualFold(name, "Host")

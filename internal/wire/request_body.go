@@ -53,7 +53,7 @@ func WriteChunked(w io.Writer, body io.Reader, trailer *http.Header, buf []byte)
 		}
 		_, _ = chunks.Write(piece[:n])
 		if ended {
-			fields, err := collectTrailer(*trailer)
+			fields, err := ValidateTrailer(*trailer)
 			if err != nil {
 				return err
 			}

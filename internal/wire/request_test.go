@@ -41,7 +41,7 @@ func (d draft) request() *http.Request {
 
 func writeOurs(d draft) ([]byte, error) {
 	req := d.request()
-	var header wire.Outgoing
+	var header wire.Header
 	if err := wire.Validate(req, &header); err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func compareWriters(t *testing.T, d draft) {
 			return // The query is not sent, so net/http does not look at it.
 		}
 		// Request.Write leaves validation to the transport, which must refuse it too.
-		if _, err := refusingTransport(d.proxied).RoundTrip(d.request()); err == nil && wire.Validate(withoutTrailer(d), new(wire.Outgoing)) != nil {
+		if _, err := refusingTransport(d.proxied).RoundTrip(d.request()); err == nil && wire.Validate(withoutTrailer(d), new(wire.Header)) != nil {
 			t.Fatalf("%+v: only we refuse it", d)
 		}
 		return

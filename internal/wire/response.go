@@ -89,7 +89,7 @@ func parseFraming(resp *http.Response, fields Fields) (shape Shape, ambiguous bo
 			return shape, false, err
 		}
 	}
-	length, err := parseLength(resp.Header)
+	length, err := ParseLength(resp.Header)
 	if err != nil {
 		return shape, false, err
 	}
@@ -107,7 +107,7 @@ func parseFraming(resp *http.Response, fields Fields) (shape Shape, ambiguous bo
 		resp.ContentLength, shape.Framing, shape.Length = length, keepalive.Sized, length
 	}
 	if chunked {
-		err = parseTrailerNames(resp)
+		err = ParseTrailerNames(resp)
 	}
 	return shape, ambiguous, err
 }
@@ -128,8 +128,8 @@ func parseCoding(resp *http.Response) (chunked bool, err error) {
 	return true, nil
 }
 
-// parseLength returns -1 if no length is given. Repeats must agree, and become one.
-func parseLength(header http.Header) (int64, error) {
+// ParseLength returns -1 if no length is given. Repeats must agree, and become one.
+func ParseLength(header http.Header) (int64, error) {
 	values := header["Content-Length"]
 	if values == nil {
 		return -1, nil
@@ -154,8 +154,8 @@ func parseLength(header http.Header) (int64, error) {
 	return int64(length), nil
 }
 
-// parseTrailerNames moves the announced names to resp.Trailer.
-func parseTrailerNames(resp *http.Response) error {
+// ParseTrailerNames moves the announced names to resp.Trailer.
+func ParseTrailerNames(resp *http.Response) error {
 	for _, list := range resp.Header["Trailer"] {
 		for name := range strings.SplitSeq(list, ",") {
 			switch name = http.CanonicalHeaderKey(trimBlanks(name)); {

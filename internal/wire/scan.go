@@ -52,7 +52,7 @@ func (s *HeadScanner) check(lines string) (err error) {
 		switch {
 		case s.checked == 0:
 			err = parseStatusLine(new(http.Response), line)
-		case !validValue(line):
+		case !ValidValue(line):
 			err = malformedField(line)
 		case s.checked == 1 || !isBlank(line[0]):
 			_, _, err = parseField(line)

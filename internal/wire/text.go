@@ -26,7 +26,8 @@ func untilControl(s string) (i int) {
 
 func hasControl(s string) bool { return untilControl(s) < len(s) }
 
-func validValue(s string) bool { return !hasControl(s) || httpguts.ValidHeaderFieldValue(s) }
+// ValidValue reports whether s may be a field's value.
+func ValidValue(s string) bool { return !hasControl(s) || httpguts.ValidHeaderFieldValue(s) }
 
 // cutLine splits off the first line, which may end in a bare LF (RFC 9112,
 // section 2.2). plain tells that it holds no control character.

@@ -13,7 +13,7 @@ import (
 
 // Validate refuses a request that cannot be written as one message, and fills
 // in header for [AppendHead]. req.URL must not be nil.
-func Validate(req *http.Request, header *Outgoing) error {
+func Validate(req *http.Request, header *Header) error {
 	if req.Header == nil {
 		return errors.New("http: nil Request.Header")
 	}
@@ -21,7 +21,7 @@ func Validate(req *http.Request, header *Outgoing) error {
 		return err
 	}
 	if len(req.Trailer) > 0 {
-		if _, err := collectTrailer(req.Trailer); err != nil {
+		if _, err := ValidateTrailer(req.Trailer); err != nil {
 			return err
 		}
 	}
@@ -38,13 +38,14 @@ func Validate(req *http.Request, header *Outgoing) error {
 	return nil
 }
 
-func collectTrailer(trailer http.Header) (*Outgoing, error) {
+// ValidateTrailer checks and lists the fields of a request's trailer.
+func ValidateTrailer(trailer http.Header) (*Header, error) {
 	for name := range trailer {
 		if name = http.CanonicalHeaderKey(name); frames(name) {
 			return nil, fmt.Errorf("invalid Trailer key %q", name)
 		}
 	}
-	fields := new(Outgoing)
+	fields := new(Header)
 	return fields, fields.collect("trailer", trailer)
 }
 

@@ -1,5 +1,4 @@
-// Package httpdate reads dates as servers write them.
-package httpdate
+package wire
 
 import (
 	"net/http"
@@ -17,9 +16,9 @@ var strayLayouts = []string{
 	time.RFC3339,
 }
 
-// Parse accepts the three forms of RFC 9110, section 5.6.7, and near misses, in
+// ParseDate accepts the three forms of RFC 9110, section 5.6.7, and near misses, in
 // any letter case and spacing.
-func Parse(text string) (time.Time, bool) {
+func ParseDate(text string) (time.Time, bool) {
 	if text == "" {
 		return time.Time{}, false
 	}

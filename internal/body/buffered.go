@@ -1,11 +1,9 @@
-// Package whole is the response body that has arrived in full. It holds no
-// connection, cannot break and knows its length, so the policy layers need not
-// wrap it.
-package whole
+package body
 
 import (
 	"errors"
 	"io"
+	"net/http"
 	"sync"
 
 	"github.com/steady/steady/internal/buffer"
@@ -14,8 +12,9 @@ import (
 // ErrClosed is what any response body answers after Close. The text is net/http's.
 var ErrClosed = errors.New("http: read on closed response body")
 
-// Body is safe for concurrent use. Its zero value is empty.
-type Body struct {
+// Buffered is a response body that has arrived in full. It holds no connection and
+// cannot break. It is safe for concurrent use, and its zero value is empty.
+type Buffered struct {
 	mu     sync.Mutex
 	data   []byte
 	owner  *buffer.Buffer
@@ -25,18 +24,18 @@ type Body struct {
 
 // Fill sets the body's bytes before its first use. The body frees owner, and
 // calls atEOF before it first reports io.EOF; both may be nil.
-func (b *Body) Fill(data []byte, owner *buffer.Buffer, atEOF func()) {
+func (b *Buffered) Fill(data []byte, owner *buffer.Buffer, atEOF func()) {
 	b.data, b.owner, b.atEOF = data, owner, atEOF
 }
 
 // Len returns the number of unread bytes.
-func (b *Body) Len() int {
+func (b *Buffered) Len() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return len(b.data)
 }
 
-func (b *Body) Read(p []byte) (int, error) {
+func (b *Buffered) Read(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.closed {
@@ -51,7 +50,7 @@ func (b *Body) Read(p []byte) (int, error) {
 }
 
 // WriteTo implements [io.WriterTo].
-func (b *Body) WriteTo(w io.Writer) (int64, error) {
+func (b *Buffered) WriteTo(w io.Writer) (int64, error) {
 	b.mu.Lock()
 	data, closed := b.data, b.closed
 	b.data = nil
@@ -78,7 +77,7 @@ func (b *Body) WriteTo(w io.Writer) (int64, error) {
 }
 
 // Close drops the unread bytes.
-func (b *Body) Close() error {
+func (b *Buffered) Close() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed, b.atEOF = true, nil
@@ -86,11 +85,19 @@ func (b *Body) Close() error {
 	return nil
 }
 
-func (b *Body) finish() *buffer.Buffer {
+func (b *Buffered) finish() *buffer.Buffer {
 	if b.atEOF != nil {
 		b.atEOF()
 	}
 	owner := b.owner
 	b.data, b.owner, b.atEOF = nil, nil, nil
 	return owner
+}
+
+// BufferedLen returns the length of a response body that is all in memory, and so needs no watching.
+func BufferedLen(r io.Reader) (length int, ok bool) {
+	if buffered, ok := r.(*Buffered); ok {
+		return buffered.Len(), true
+	}
+	return 0, r == http.NoBody
 }

@@ -1,5 +1,4 @@
-// Package redact takes credentials and queries out of what errors and logs show.
-package redact
+package origin
 
 import (
 	"errors"
@@ -7,22 +6,22 @@ import (
 	"strings"
 )
 
-// URL shows u's scheme, host and path.
-func URL(u *url.URL) string {
+// RedactURL shows u's scheme, host and path.
+func RedactURL(u *url.URL) string {
 	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String()
 }
 
 var errBadLocation = errors.New("failed to parse Location header")
 
-// Error cleans an error from http.Client, which quotes whole URLs.
-func Error(err error) error {
+// RedactError cleans an error from http.Client, which quotes whole URLs.
+func RedactError(err error) error {
 	wrapper, ok := err.(*url.Error) //nolint:errorlint // Only the outermost error can be replaced.
 	if !ok {
 		return err
 	}
-	clean := url.Error{Op: wrapper.Op, Err: Error(wrapper.Err)}
+	clean := url.Error{Op: wrapper.Op, Err: RedactError(wrapper.Err)}
 	if u, err := url.Parse(wrapper.URL); err == nil {
-		clean.URL = URL(u)
+		clean.URL = RedactURL(u)
 	}
 	if clean.Err != nil && strings.HasPrefix(clean.Err.Error(), errBadLocation.Error()) {
 		clean.Err = errBadLocation

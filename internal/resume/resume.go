@@ -1,7 +1,7 @@
-// Package splice is the one rule for continuing a body with a Range request:
+// Package resume is the one rule for continuing a body with a Range request:
 // when two responses provably hold parts of the same bytes (RFC 9110, sections
 // 8.8, 13.1.5 and 15.3.7).
-package splice
+package resume
 
 import (
 	"crypto/sha256"
@@ -14,8 +14,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/steady/steady/internal/httpdate"
-	"github.com/steady/steady/internal/redact"
+	"github.com/steady/steady/internal/origin"
+	"github.com/steady/steady/internal/wire"
 )
 
 // ErrMismatch is matched by the reasons why a response does not continue a body.
@@ -37,8 +37,8 @@ func VersionOf(resp *http.Response) (v Version, spliceable bool) {
 	v.Total = resp.ContentLength
 	if v.ETag != "" { // With any entity tag, a date may not be used in If-Range.
 		v.Strong = len(v.ETag) >= 2 && !strings.EqualFold(v.ETag[:2], "W/")
-	} else if modified, ok := httpdate.Parse(v.LastModified); ok {
-		date, ok := httpdate.Parse(resp.Header.Get("Date"))
+	} else if modified, ok := wire.ParseDate(v.LastModified); ok {
+		date, ok := wire.ParseDate(resp.Header.Get("Date"))
 		v.Strong = ok && date.Sub(modified) >= time.Second
 	}
 	return v, resp.StatusCode == http.StatusOK && !resp.Uncompressed && !Partial(resp, false)
@@ -103,7 +103,7 @@ func resourceOf(resp *http.Response) string {
 	if resp.Request == nil || resp.Request.URL == nil {
 		return ""
 	}
-	return fmt.Sprintf("%x", sha256.Sum256([]byte(redact.URL(resp.Request.URL))))
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(origin.RedactURL(resp.Request.URL))))
 }
 
 // Same reports whether resp has v's validator and encoding.
@@ -115,8 +115,8 @@ func (v Version) Same(resp *http.Response) bool {
 	if v.ETag != "" || other.LastModified == v.LastModified {
 		return true
 	}
-	ours, ok := httpdate.Parse(v.LastModified)
-	theirs, _ := httpdate.Parse(other.LastModified)
+	ours, ok := wire.ParseDate(v.LastModified)
+	theirs, _ := wire.ParseDate(other.LastModified)
 	return ok && ours.Equal(theirs)
 }
 

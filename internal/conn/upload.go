@@ -1,0 +1,58 @@
+package conn
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/steady/steady/internal/layer"
+)
+
+// UploadStallLimit is how long an upload may make no progress once its response has ended.
+const UploadStallLimit = 3 * time.Second
+
+// An UploadWatch ends a streamed upload when its request ends, or when it stalls
+// after its response has ended. It is safe for concurrent use.
+type UploadWatch struct {
+	abort   func(Reason)
+	unwatch func()
+
+	mu      sync.Mutex
+	stall   *time.Timer
+	stopped bool
+}
+
+// WatchUpload must be called before RoundTrip returns. abort runs on another
+// goroutine, with Canceled or Abandoned; it may run twice, and just after Stop.
+func WatchUpload(ctx context.Context, abort func(Reason)) *UploadWatch {
+	return &UploadWatch{abort: abort, unwatch: layer.WatchUpload(ctx, func() { abort(Canceled) })}
+}
+
+// ResponseEnded starts the limit on stalls. Before then, a quiet upload may be half of a conversation.
+func (w *UploadWatch) ResponseEnded() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.stopped && w.stall == nil {
+		w.stall = time.AfterFunc(UploadStallLimit, func() { w.abort(Abandoned) })
+	}
+}
+
+// Progress tells that some bytes have left.
+func (w *UploadWatch) Progress() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.stopped && w.stall != nil {
+		w.stall.Reset(UploadStallLimit)
+	}
+}
+
+// Stop must be called once, when the upload has ended in any way.
+func (w *UploadWatch) Stop() {
+	w.mu.Lock()
+	w.stopped = true
+	if w.stall != nil {
+		w.stall.Stop()
+	}
+	w.mu.Unlock()
+	w.unwatch()
+}
