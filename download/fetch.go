@@ -35,7 +35,9 @@ func (shortBodyError) Is(target error) bool {
 	return target == ErrSize || target == io.ErrUnexpectedEOF
 }
 
-func failed(err error) attempt.Outcome { return attempt.Outcome{Err: err, Again: fault.Network(err)} }
+func failed(err error) attempt.Outcome {
+	return attempt.Outcome{Err: err, Again: fault.Network(err) || fault.NoSuchHost(err)}
+}
 
 // attempt fetches what is missing. It goes round again only for what costs no
 // retry: a server that gives short ranges, falling back to one connection, and

@@ -55,11 +55,11 @@ func (j *job) run(ctx context.Context, dest string, opts Options) (size int64, e
 	if opts.Redirects != (redirect.Policy{}) {
 		ctx = layer.Insist(ctx, j.client.Transport)
 	}
-	if attempt.StoodDown(ctx) {
+	if layer.OptionsOf(ctx).NoRetries {
 		j.opts.MaxRetries = 0
 	}
 	j.loop.Schedule = j.opts.schedule()
-	ctx = capped.WithLimit(attempt.StandDown(ctx), 0)
+	ctx = capped.WithLimit(layer.WithOptions(ctx, func(o *layer.Options) { o.NoRetries = true }), 0)
 	try := func() attempt.Outcome { return j.attempt(ctx) }
 	if err = j.loop.Settle(j.newRequest(ctx), try(), try).Err; err != nil {
 		return 0, err

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 	"time"
@@ -61,10 +60,7 @@ func (c *Client) DoJSON(req *http.Request, maxBody int64) ([]byte, error) {
 		return nil, err
 	}
 	call := jsonCall{sender: sender{policy: &c.Policy, ledger: &c.ledger, req: req}, client: cmp.Or(c.HTTP, http.DefaultClient), maxBody: maxBody}
-	last := call.try(req.Body)
-	if last.Again && !attempt.StoodDown(req.Context()) {
-		last, _ = call.retry(last, call.try)
-	}
+	last, _ := call.send(call.try)
 	if last.Err != nil || last.Response == nil {
 		return call.data, last.Err
 	}
@@ -98,23 +94,20 @@ type jsonCall struct {
 }
 
 // try leaves no response in its outcome once c.data is the answer.
-func (c *jsonCall) try(body io.ReadCloser) attempt.Outcome {
-	out := c.req.WithContext(attempt.StandDown(c.req.Context()))
+func (c *jsonCall) try(call *layer.Call) attempt.Outcome {
+	out := call.Request
 	if c.client.Jar != nil {
 		out.Header = out.Header.Clone() // http.Client adds the cookies in place.
 		if out.Header == nil {
 			out.Header = http.Header{}
 		}
 	}
-	if c.replaysBody() {
-		out.Body = c.lend(body)
-	}
 	client, redirected := *c.client, false
 	client.CheckRedirect = func(hop *http.Request, via []*http.Request) error {
 		redirected = true
 		return layer.CheckOf(c.client)(hop, via)
 	}
-	resp, err := client.Do(out)
+	resp, err := call.End(client.Do(out))
 	if err != nil {
 		err = origin.RedactError(err)
 		return attempt.Outcome{Err: err, Again: c.judge(nil, err, redirected)}

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/steady/steady/internal/abort"
 	"github.com/steady/steady/internal/attempt"
 	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/buffer"
@@ -71,7 +70,7 @@ func (b *healingBody) mend(broke error) error {
 	if !b.replace(nil, cancel) {
 		return broke
 	}
-	t, req := b.transport, b.req.Clone(attempt.StandDown(ctx))
+	t, req := b.transport, b.req.Clone(ctx)
 	if req.Header == nil {
 		req.Header = http.Header{}
 	}
@@ -80,14 +79,14 @@ func (b *healingBody) mend(broke error) error {
 	loop := s.loop()
 	loop.Retries, loop.PastHead = b.retries, true
 	last := loop.Settle(req, attempt.Outcome{Err: broke, Again: t.passing(b.req, nil, broke)},
-		func() attempt.Outcome { return t.try(&s, nil) })
+		func() attempt.Outcome { return t.try(&s, s.begin()) })
 	b.retries = loop.Retries
 	if last.Err == nil && b.continueWith(last.Response) {
 		t.ledger.resumes.Add(1)
 		return nil
 	}
 	defer b.endResumption()
-	if cause := abort.Cause(req); cause != nil {
+	if cause := context.Cause(ctx); cause != nil {
 		return cause
 	}
 	return broke

@@ -20,7 +20,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/steady/steady/internal/abort"
 	"github.com/steady/steady/internal/attempt"
 	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/fault"
@@ -28,6 +27,12 @@ import (
 )
 
 const defaultMaxDelay = 5 * time.Second
+
+// The errors of [Policy.AttemptTimeout] and [Policy.StallTimeout], for errors.Is. Both report Timeout().
+var (
+	ErrAttemptTimeout error = fault.ErrAttemptTimeout
+	ErrStalled        error = fault.ErrStalled
+)
 
 // Policy says what is retried, how often and how soon. [New] and [NewClient]
 // fill in the defaults; the zero value never retries.
@@ -39,6 +44,21 @@ type Policy struct {
 	BaseDelay, MaxDelay time.Duration
 	// Jitter is the share of a pause that is random, from 0 to 1. The default is 0.5.
 	Jitter float64
+	// AttemptTimeout limits each attempt's wait for the response's head, dialing
+	// included, but not its time at the pool's limit. The attempt then fails with
+	// [ErrAttemptTimeout], and is retried at once if that is safe. 0 means none.
+	AttemptTimeout time.Duration
+	// StallTimeout fails a Read of the response's body that gets no byte for this
+	// long, with [ErrStalled]. The body then heals if it can. 0 means none.
+	StallTimeout time.Duration
+	// HedgeAfter sends a request that is safe to repeat once more, if it has had
+	// no head for this long. The first head that needs no retry wins. A hedge
+	// counts as a retry, and a request has one at most. 0 means never.
+	HedgeAfter time.Duration
+	// RetryAfter reads the pause that a failed response asks for in an API's own
+	// spelling, in place of Retry-After. With false, the usual headers count.
+	// It must not read the body.
+	RetryAfter func(*http.Response) (time.Duration, bool)
 	// ClampRetryAfter pauses for MaxDelay when the server asks for more, instead of giving up.
 	ClampRetryAfter bool
 	// DisableBudget lifts the limit on the retries that go to one origin. The
@@ -64,7 +84,9 @@ func Idempotent(ctx context.Context) context.Context {
 
 // Disable returns a context in which requests get one attempt, and broken bodies
 // are not resumed. The pool's one resend after a dead kept connection stays on.
-func Disable(ctx context.Context) context.Context { return attempt.StandDown(ctx) }
+func Disable(ctx context.Context) context.Context {
+	return layer.WithOptions(ctx, func(o *layer.Options) { o.NoRetries = true })
+}
 
 func (p *Policy) schedule() attempt.Schedule {
 	s := attempt.Schedule{
@@ -89,7 +111,7 @@ func (p *Policy) check() error {
 func (p *Policy) passing(req *http.Request, resp *http.Response, err error) bool {
 	var verdict bool
 	if err != nil {
-		if abort.Cause(req) != nil {
+		if req.Context().Err() != nil {
 			return false
 		}
 		verdict = fault.Network(err)

@@ -2,36 +2,41 @@ package retry
 
 import (
 	"fmt"
-	"io"
 	"net/http"
 
 	"github.com/steady/steady/internal/attempt"
 	"github.com/steady/steady/internal/body"
-	"github.com/steady/steady/internal/replay"
+	"github.com/steady/steady/internal/layer"
 )
 
 // sender is one request across its attempts.
 type sender struct {
-	policy   *Policy
-	ledger   *ledger
-	req      *http.Request
-	attempts int
-	loan     *replay.Loan // the last attempt's body, unless that was in memory
+	policy *Policy
+	ledger *ledger
+	req    *http.Request
+	body   body.Replay
 }
 
 func (s *sender) loop() attempt.Loop {
 	return attempt.Loop{Schedule: s.policy.schedule(), Logger: s.policy.Logger, Gate: gate{s.policy, s.ledger}}
 }
 
-// retry follows up a first attempt that failed, giving try a new body each time.
-func (s *sender) retry(first attempt.Outcome, try func(body io.ReadCloser) attempt.Outcome) (last attempt.Outcome, retries int) {
+// send makes the attempts, giving try a new Call and body each time.
+func (s *sender) send(try func(*layer.Call) attempt.Outcome) (last attempt.Outcome, retries int) {
+	if s.replaysBody() {
+		s.body = body.NewReplay(s.req)
+		defer s.body.Finish(true)
+	}
+	last = try(s.begin())
+	if !last.Again || layer.SettingsOf(s.req).Retried || layer.OptionsOf(s.req.Context()).NoRetries || sdkRetries(s.req) {
+		return last, 0
+	}
 	loop := s.loop()
-	last = loop.Settle(s.req, first, func() attempt.Outcome {
-		body, err := s.nextBody()
-		if err != nil {
-			return attempt.Outcome{Err: err}
+	last = loop.Settle(s.req, last, func() attempt.Outcome {
+		if err := s.body.Renew(s.req.Context()); err != nil {
+			return attempt.Outcome{Err: fmt.Errorf("retry: getting the request's body again: %w", err)}
 		}
-		return try(body)
+		return try(s.begin())
 	})
 	return last, loop.Retries
 }
@@ -51,30 +56,12 @@ func (s *sender) replaysBody() bool {
 	return body.Present(s.req) && s.req.GetBody != nil && s.policy.MaxRetries > 0
 }
 
-// lend wraps body so that the next GetBody cannot disturb an attempt that is still sending it.
-func (s *sender) lend(body io.ReadCloser) io.ReadCloser {
-	s.loan = nil
-	if body == nil || body == http.NoBody {
-		return body
+// begin starts an attempt's Call, in which the loops below make no retries.
+func (s *sender) begin() *layer.Call {
+	call := layer.Begin(s.req)
+	call.Retried = true
+	if s.replaysBody() {
+		call.Request.Body = s.body.Take()
 	}
-	if memory := replay.InMemory(body); memory != nil {
-		return replay.Detach(memory)
-	}
-	s.loan = replay.Lend(body)
-	return s.loan
-}
-
-func (s *sender) nextBody() (body io.ReadCloser, err error) {
-	switch {
-	case !s.replaysBody():
-		return s.req.Body, nil
-	case s.loan != nil:
-		body, err = s.loan.Renew(s.req)
-	default:
-		body, err = s.req.GetBody()
-	}
-	if err != nil {
-		return nil, fmt.Errorf("retry: getting the request's body again: %w", err)
-	}
-	return body, nil
+	return call
 }

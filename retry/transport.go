@@ -2,7 +2,6 @@ package retry
 
 import (
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
 
@@ -32,35 +31,26 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL == nil {
 		return layer.Refuse(req, layer.ErrNilURL)
 	}
-	if attempt.StoodDown(req.Context()) {
+	if layer.SettingsOf(req).Retried || layer.OptionsOf(req.Context()).NoRetries {
 		return layer.OrDefault(t.Next).RoundTrip(req)
 	}
-	s := sender{policy: &t.Policy, ledger: &t.ledger, req: req}
-	last := t.try(&s, req.Body)
-	var retries int
-	if last.Again && !sdkRetries(req) {
-		last, retries = s.retry(last, func(body io.ReadCloser) attempt.Outcome { return t.try(&s, body) })
-	}
+	outer := layer.Begin(req)
+	s := sender{policy: &t.Policy, ledger: &t.ledger, req: outer.Request}
+	last, retries := s.send(func(call *layer.Call) attempt.Outcome { return t.try(&s, call) })
 	if last.Err == nil && retries < t.MaxRetries {
-		t.offerHealing(req, last.Response, retries)
+		t.offerHealing(s.req, last.Response, retries)
 	}
-	return last.Response, last.Err
+	return outer.End(last.Response, last.Err)
 }
 
-func (t *Transport) try(s *sender, body io.ReadCloser) attempt.Outcome {
-	out := s.req.WithContext(attempt.StandDown(s.req.Context()))
-	if s.replaysBody() {
-		out.Body = s.lend(body)
-	}
-	s.attempts++
+func (t *Transport) try(s *sender, call *layer.Call) attempt.Outcome {
+	out := call.Request
 	resp, err := layer.OrDefault(t.Next).RoundTrip(out)
 	// Next may be a client in disguise, which follows redirects itself.
 	var redirected bool
-	if err = layer.CheckResponse(out, resp, err); err == nil {
+	if resp, err = call.End(resp, err); err == nil {
 		redirected = resp.Request != nil && resp.Request.Response != out.Response
-		layer.Restore(resp, s.req, out)
 	} else {
-		resp = nil
 		_, redirected = errors.AsType[*url.Error](err)
 	}
 	return attempt.Outcome{Response: resp, Err: err, Again: s.judge(resp, err, redirected)}

@@ -6,18 +6,7 @@ import (
 	"time"
 )
 
-type (
-	standDownKey struct{}
-	tallyKey     struct{}
-)
-
-// StandDown tells every loop that gets the returned context to make one attempt only.
-func StandDown(ctx context.Context) context.Context {
-	return context.WithValue(ctx, standDownKey{}, true)
-}
-
-// StoodDown reports whether ctx comes from [StandDown].
-func StoodDown(ctx context.Context) bool { return ctx.Value(standDownKey{}) != nil }
+type tallyKey struct{}
 
 // Tally sums up the retries made under one context.
 type Tally struct {

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/steady/steady/internal/abort"
 	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/origin"
@@ -51,22 +50,23 @@ type Loop struct {
 // Settle calls try for as long as the last outcome asks for it and the limits
 // allow. It returns the last outcome untouched, or the cause if req ends in a pause.
 func (l *Loop) Settle(req *http.Request, last Outcome, try func() Outcome) Outcome {
-	for last.Again && l.Retries < l.MaxRetries && abort.Cause(req) == nil {
+	for last.Again && l.Retries < l.MaxRetries && req.Context().Err() == nil {
 		start := time.Now()
 		pause, ok := l.Pause(l.Retries, last.Response, start)
-		if !ok || !l.fits(req.Context(), start.Add(pause)) || l.Gate != nil && !l.Gate.Admit(req) {
+		if !ok || !l.fits(req, start.Add(pause)) || l.Gate != nil && !l.Gate.Admit(req) {
 			break
 		}
 		l.Retries++
 		l.report(req, last, pause)
 		if last.Response != nil && last.Err == nil {
 			patience := min(max(pause, shortestDrain), longestDrain)
-			if !l.fits(req.Context(), start.Add(2*patience)) {
+			if !l.fits(req, start.Add(2*patience)) {
 				patience = min(pause, patience)
 			}
 			discard(req, last.Response.Body, patience)
 		}
-		if err := sleep(req, pause-time.Since(start)); err != nil {
+		layer.Wait(req.Context(), nil, pause-time.Since(start))
+		if err := context.Cause(req.Context()); err != nil {
 			return Outcome{Err: err}
 		}
 		last = try()
@@ -74,10 +74,10 @@ func (l *Loop) Settle(req *http.Request, last Outcome, try func() Outcome) Outco
 	return last
 }
 
-func (l *Loop) fits(ctx context.Context, end time.Time) bool {
-	deadline, limited := ctx.Deadline()
+func (l *Loop) fits(req *http.Request, end time.Time) bool {
+	deadline, limited := req.Context().Deadline()
 	if !l.PastHead {
-		deadline, limited = abort.HeadDeadline(ctx)
+		deadline, limited = layer.HeadDeadline(req)
 	}
 	return !limited || end.Before(deadline)
 }
@@ -103,15 +103,4 @@ func discard(req *http.Request, rest io.ReadCloser, patience time.Duration) {
 		layer.ReadPrefix(req.Context(), rest, drainBytes, patience)
 	}
 	_ = rest.Close()
-}
-
-func sleep(req *http.Request, d time.Duration) error {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-req.Context().Done():
-		case <-abort.Channel(req):
-		}
-	}
-	return abort.Cause(req)
 }

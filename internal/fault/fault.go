@@ -108,6 +108,9 @@ func Network(err error) bool {
 	if err == nil || errors.Is(err, ErrFinal) || errors.Is(err, context.Canceled) || rejectedTLS(err) {
 		return false
 	}
+	if NoSuchHost(err) {
+		return false
+	}
 	if _, ok := errors.AsType[*net.AddrError](err); ok {
 		return false
 	}
@@ -123,6 +126,12 @@ func Network(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe) ||
 		Unsent(err) || brokenHTTP2(err) || garbledTLS(err) ||
 		says(err, "http: server closed idle connection", "http: unexpected EOF reading trailer")
+}
+
+// NoSuchHost reports whether a resolver answered that the name does not exist. That is no [Network] failure.
+func NoSuchHost(err error) bool {
+	lookup, ok := errors.AsType[*net.DNSError](err)
+	return ok && lookup.IsNotFound
 }
 
 // rejectedTLS reports whether one side refused the other's certificate or protocol.
