@@ -1,15 +1,11 @@
 package steady
 
 import (
-	"context"
 	"errors"
-	"io"
 	"net/http"
 	"time"
 
 	"github.com/steady/steady/internal/abort"
-	"github.com/steady/steady/internal/body"
-	"github.com/steady/steady/internal/buffer"
 	"github.com/steady/steady/internal/fault"
 	"github.com/steady/steady/internal/layer"
 )
@@ -30,33 +26,27 @@ func (t *Transport) roundTripInTime(req *http.Request) (*http.Response, error) {
 	if left <= 0 {
 		return layer.Refuse(req, errTimeout)
 	}
-	ctx, cancel := context.WithCancelCause(abort.WithHeadDeadline(req.Context(), deadline))
-	timer := time.AfterFunc(left, func() { cancel(errTimeout) })
-	sent := req.WithContext(ctx)
-	if sent.Response != nil {
-		layer.Annotate(sent, chainDeadline{owner: t})
+	call := layer.BeginCancelable(req.WithContext(abort.WithHeadDeadline(req.Context(), deadline)))
+	if call.HeadDeadline.IsZero() || deadline.Before(call.HeadDeadline) {
+		call.HeadDeadline = deadline
 	}
-	resp, err := t.top().RoundTrip(sent)
-	err = layer.CheckResponse(sent, resp, err)
-	if expired := !timer.Stop(); expired && !errors.Is(err, errTimeout) {
+	if req.Response != nil {
+		layer.Annotate(call.Request, chainDeadline{owner: t})
+	}
+	timer := time.AfterFunc(left, func() { call.Cancel(errTimeout) })
+	resp, err := t.top().RoundTrip(call.Request)
+	inTime := timer.Stop()
+	resp, err = call.End(resp, err)
+	if !inTime && !errors.Is(err, errTimeout) {
 		if err == nil {
 			_ = resp.Body.Close()
 		}
-		err = errTimeout // net/http's HTTP/2 reports a cancellation without its cause.
+		return nil, errTimeout
 	}
-	if err != nil {
-		cancel(err)
-		return nil, err
-	}
-	if layer.Restore(resp, req, sent); layer.IsRedirect(resp) {
+	if err == nil && layer.IsRedirect(resp) {
 		layer.Leave(resp, req, chainDeadline{t, deadline})
 	}
-	if _, arrived := body.BufferedLen(resp.Body); arrived {
-		cancel(nil)
-	} else {
-		layer.WrapBody(resp, &releasingBody{resp.Body, cancel})
-	}
-	return resp, nil
+	return resp, err
 }
 
 func (t *Transport) deadlineFor(req *http.Request) time.Time {
@@ -68,25 +58,4 @@ func (t *Transport) deadlineFor(req *http.Request) time.Time {
 		}
 	}
 	return time.Now().Add(t.Timeout)
-}
-
-// releasingBody lets go of its request's context when it ends.
-type releasingBody struct {
-	inner  io.ReadCloser
-	cancel context.CancelCauseFunc
-}
-
-func (b *releasingBody) Read(p []byte) (int, error) {
-	n, err := b.inner.Read(p)
-	if err == io.EOF {
-		b.cancel(nil)
-	}
-	return n, err
-}
-
-func (b *releasingBody) WriteTo(w io.Writer) (int64, error) { return buffer.Copy(w, b) }
-
-func (b *releasingBody) Close() error {
-	defer b.cancel(nil)
-	return b.inner.Close()
 }

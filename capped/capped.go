@@ -47,6 +47,9 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if limit < 0 {
 		return layer.Refuse(req, negativeLimit(limit))
 	}
+	if layer.SettingsOf(req).Uncapped {
+		limit = 0
+	}
 	resp, err := layer.OrDefault(t.Next).RoundTrip(req)
 	if err := layer.CheckResponse(req, resp, err); err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"strings"
 
@@ -67,6 +68,12 @@ func (t *Transport) policyFor(req *http.Request) Policy {
 	override, set := req.Context().Value(policyKey{}).(Policy)
 	if set && layer.Insists(req.Context(), t) {
 		override = Policy{}
+	}
+	switch judge := layer.SettingsOf(req).Judge; {
+	case judge == t:
+		return cmp.Or(t.Policy, override, AnyHost(defaultLimit))
+	case judge != nil && cmp.Or(t.Policy, SameHost(defaultLimit)) == SameHost(defaultLimit):
+		return cmp.Or(override, AnyHost(math.MaxInt))
 	}
 	return cmp.Or(override, t.Policy, SameHost(defaultLimit))
 }
