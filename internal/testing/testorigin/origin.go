@@ -24,6 +24,14 @@ const (
 	HTTP2 Protocol = "http2"
 )
 
+// Scheme returns the scheme of URLs that reach such a server.
+func (p Protocol) Scheme() string {
+	if p == Plain {
+		return "http"
+	}
+	return "https"
+}
+
 // Each runs test once for every protocol, or for those given.
 func Each(t *testing.T, test func(*testing.T, Protocol), protocols ...Protocol) {
 	t.Helper()
@@ -44,11 +52,27 @@ type Server struct {
 // Start serves handler until the test ends. Each tune may change the server before it starts.
 func Start(tb testing.TB, p Protocol, handler http.HandlerFunc, tune ...func(*http.Server)) *Server {
 	tb.Helper()
-	s := new(Server)
-	s.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	s := Serve(listen(tb), p, handler, tune...)
+	tb.Cleanup(s.Stop)
+	return s
+}
+
+func listen(tb testing.TB) *net.TCPListener {
+	tb.Helper()
+	listener, err := listenTCP("127.0.0.1:0")
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return listener
+}
+
+// Serve is [Start] on a given listener, and serves until [Server.Stop].
+func Serve(listener net.Listener, p Protocol, handler http.HandlerFunc, tune ...func(*http.Server)) *Server {
+	s := &Server{Server: &httptest.Server{Listener: listener, Config: new(http.Server)}}
+	s.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.requests.Add(1)
 		handler(w, r)
-	}))
+	})
 	s.Config.ErrorLog = log.New(io.Discard, "", 0)
 	s.Config.ConnState = func(_ net.Conn, state http.ConnState) {
 		if state == http.StateNew {
@@ -63,11 +87,14 @@ func Start(tb testing.TB, p Protocol, handler http.HandlerFunc, tune ...func(*ht
 	} else {
 		s.StartTLS()
 	}
-	tb.Cleanup(func() {
-		s.CloseClientConnections()
-		s.Close()
-	})
 	return s
+}
+
+// Stop closes the listener and every connection, and waits for the handlers.
+func (s *Server) Stop() {
+	_ = s.Listener.Close()
+	s.CloseClientConnections()
+	s.Close()
 }
 
 // Accepted counts the connections so far.

@@ -31,15 +31,15 @@ type Conn struct {
 // returns or the test ends. With HTTP2, serve must speak the frames itself.
 func Script(tb testing.TB, p Protocol, serve func(*Conn)) *Scripted {
 	tb.Helper()
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		tb.Fatal(err)
-	}
-	s := &Scripted{URL: "https://" + listener.Addr().String()}
+	return ScriptOn(tb, listen(tb), p, serve)
+}
+
+// ScriptOn is [Script] on a given listener.
+func ScriptOn(tb testing.TB, listener *net.TCPListener, p Protocol, serve func(*Conn)) *Scripted {
+	s := &Scripted{URL: p.Scheme() + "://" + listener.Addr().String()}
 	var config *tls.Config
 	switch p {
 	case Plain:
-		s.URL = "http://" + listener.Addr().String()
 	case TLS:
 		config = ServerTLS("http/1.1")
 	case HTTP2:
