@@ -123,9 +123,7 @@ func (j *job) admit(r *reply, start int64) error {
 			return err
 		}
 	}
-	if j.opts.SHA256 == "" {
-		version.Pin(r.Response)
-	}
+	version.Checksummed = j.opts.SHA256 != ""
 	r.span = resume.Span{End: version.Total, Total: version.Total}
 	takesRanges := strings.Contains(strings.ToLower(strings.Join(r.Header.Values("Accept-Ranges"), ",")), "bytes")
 	return j.part.restart(version, spliceable && takesRanges && (version.Strong || j.opts.SHA256 != ""))

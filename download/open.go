@@ -91,6 +91,7 @@ func (j *job) reopen(ctx context.Context, p *partial) (*os.File, error) {
 	if err == nil && p.digest.crc == kept.CRC32C {
 		if err = file.Truncate(kept.Bytes); err == nil {
 			p.version, p.resumable, p.unbroken, p.done = kept.version(), true, kept.Bytes, kept.Bytes
+			p.version.Checksummed = j.opts.SHA256 != ""
 			return file, nil
 		}
 	}

@@ -31,7 +31,7 @@ func (j *job) get(ctx context.Context, start, end int64) (*reply, attempt.Outcom
 	req := j.newRequest(stall.ctx)
 	if start >= 0 {
 		version, _ := j.part.source()
-		version.Ask(req.Header, start, end)
+		version.SetRange(req.Header, start, end)
 	}
 	resp, err := j.client.Do(req)
 	stall.headArrived()

@@ -74,7 +74,7 @@ func (b *healingBody) mend(broke error) error {
 	if req.Header == nil {
 		req.Header = http.Header{}
 	}
-	b.version.Ask(req.Header, b.offset, -1)
+	b.version.SetRange(req.Header, b.offset, -1)
 	s := sender{policy: &t.Policy, ledger: &t.ledger, req: req}
 	loop := s.loop()
 	loop.Retries, loop.PastHead = b.retries, true

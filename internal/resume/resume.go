@@ -5,15 +5,16 @@ package resume
 
 import (
 	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/steady/steady/internal/fault"
 	"github.com/steady/steady/internal/origin"
 	"github.com/steady/steady/internal/wire"
 )
@@ -27,21 +28,39 @@ type Version struct {
 	Strong             bool   // the validator changes whenever a byte does
 	Encoding           string // Content-Encoding
 	Total              int64  // -1 if unknown
-	Resource           string // see [Version.Pin]; "" if a part may come from any URL
+	// Resource is the [ResourceOf] the request that was answered: a validator means nothing
+	// on another. If it is "", only an answer that came without a redirect can match.
+	Resource string
+	// Checksummed tells that the joined bytes will be verified, so a part may come from any resource.
+	Checksummed bool
 }
 
 // VersionOf describes a response that holds the whole body. It reports false if
 // the offsets that the reader counts may not be the server's.
-func VersionOf(resp *http.Response) (v Version, spliceable bool) {
+func VersionOf(resp *http.Response) (v Version, resumable bool) {
 	v = describe(resp.Header)
-	v.Total = resp.ContentLength
-	if v.ETag != "" { // With any entity tag, a date may not be used in If-Range.
-		v.Strong = len(v.ETag) >= 2 && !strings.EqualFold(v.ETag[:2], "W/")
-	} else if modified, ok := wire.ParseDate(v.LastModified); ok {
-		date, ok := wire.ParseDate(resp.Header.Get("Date"))
-		v.Strong = ok && date.Sub(modified) >= time.Second
+	v.Total, v.Resource = resp.ContentLength, ResourceOf(resp.Request)
+	if v.Total < 0 && !resp.Uncompressed {
+		v.Total = RangeTotal(resp)
 	}
+	// A file can change again within the second of its date, and nginx makes its ETag from that date.
+	modified, hasModified := wire.ParseDate(v.LastModified)
+	date, hasDate := time.Time{}, false
+	if hasModified {
+		date, hasDate = wire.ParseDate(resp.Header.Get("Date"))
+	}
+	if !hasDate {
+		date = time.Now()
+	}
+	settled := !hasModified || date.Sub(modified) >= time.Second
+	// With any entity tag, a date may not be used in If-Range.
+	v.Strong = settled && (v.HasStrongETag() || v.ETag == "" && hasDate)
 	return v, resp.StatusCode == http.StatusOK && !resp.Uncompressed && !Partial(resp, false)
+}
+
+// HasStrongETag reports whether the server calls its ETag strong, which is less than [Version.Strong].
+func (v Version) HasStrongETag() bool {
+	return len(v.ETag) >= 2 && !strings.EqualFold(v.ETag[:2], "W/")
 }
 
 // HasValidator is a quick test that any response with a strong [Version] passes.
@@ -71,53 +90,75 @@ func Partial(resp *http.Response, asked bool) bool {
 	return span.Start != 0 || span.End != span.Total || resp.ContentLength >= 0 && resp.ContentLength != span.End
 }
 
-// Ask sets the headers that ask for the bytes from start up to end, which is
+// RangeTotal returns the whole length that resp gives in its Content-Range, or -1.
+func RangeTotal(resp *http.Response) int64 {
+	span, ok := parseContentRange(resp.Header.Get("Content-Range"))
+	if !ok && (resp.StatusCode != http.StatusRequestedRangeNotSatisfiable || span.Total == 0) {
+		return -1
+	}
+	return span.Total
+}
+
+// SetRange sets the headers that ask for the bytes from start up to end, which is
 // exclusive, or -1 for all the rest.
-func (v Version) Ask(header http.Header, start, end int64) {
+func (v Version) SetRange(header http.Header, start, end int64) {
 	last := ""
 	if end >= 0 {
 		last = strconv.FormatInt(end-1, 10)
 	}
 	header.Set("Range", fmt.Sprintf("bytes=%d-%s", start, last))
 	switch {
-	case !v.Strong:
-		header.Del("If-Range")
-	case v.ETag != "":
+	case v.HasStrongETag():
 		header.Set("If-Range", v.ETag)
-	default:
+	case v.Strong:
 		header.Set("If-Range", v.LastModified)
+	default:
+		header.Del("If-Range")
 	}
 }
 
-// Pin ties v to the URL that resp came from, if its validator is made of a time
-// and a size, as a date is and as nginx's and Apache's tags are. Two files can
-// share those, and a redirect may lead to another each time (RFC 9110, section 8.8.1).
-func (v *Version) Pin(resp *http.Response) {
-	if v.ETag == "" || slices.Contains(strings.Split(strings.Trim(v.ETag, `"`), "-"), strconv.FormatInt(v.Total, 16)) {
-		v.Resource = resourceOf(resp)
-	}
-}
-
-// resourceOf leaves out the query, which is where a signature changes.
-func resourceOf(resp *http.Response) string {
-	if resp.Request == nil || resp.Request.URL == nil {
+// ResourceOf returns a digest of req's scheme, host and path, and of its Host header if that
+// differs. It leaves out the query, which is where a signature changes. Kept downloads store it.
+func ResourceOf(req *http.Request) string {
+	if req == nil || req.URL == nil {
 		return ""
 	}
-	return fmt.Sprintf("%x", sha256.Sum256([]byte(origin.RedactURL(resp.Request.URL))))
+	name := origin.RedactURL(req.URL)
+	if req.Host != "" && !strings.EqualFold(req.Host, req.URL.Host) {
+		name += "\n" + strings.ToLower(req.Host)
+	}
+	sum := sha256.Sum256([]byte(name))
+	return hex.EncodeToString(sum[:])
 }
 
-// Same reports whether resp has v's validator and encoding.
+// Same reports whether resp is of v's resource, with its validator and encoding.
 func (v Version) Same(resp *http.Response) bool {
 	other := describe(resp.Header)
-	if other.ETag != v.ETag || other.Encoding != v.Encoding || v.Resource != "" && v.Resource != resourceOf(resp) {
-		return false
+	return other.Encoding == v.Encoding && v.sameValidator(other) && (v.Checksummed || v.sameResource(resp.Request))
+}
+
+// ReplacedBy reports whether other has a validator, and it is not v's.
+func (v Version) ReplacedBy(other Version) bool {
+	if other.ETag == "" {
+		v.ETag = "" // Only the dates can be compared.
 	}
-	if v.ETag != "" || other.LastModified == v.LastModified {
-		return true
+	return (other.ETag != "" || other.LastModified != "") && !v.sameValidator(other)
+}
+
+func (v Version) sameResource(req *http.Request) bool {
+	if v.Resource == "" {
+		return req == nil || req.Response == nil
+	}
+	return v.Resource == ResourceOf(req)
+}
+
+func (v Version) sameValidator(other Version) bool {
+	if v.ETag != "" || other.ETag != "" {
+		return v.ETag == other.ETag
 	}
 	ours, ok := wire.ParseDate(v.LastModified)
 	theirs, _ := wire.ParseDate(other.LastModified)
-	return ok && ours.Equal(theirs)
+	return v.LastModified == other.LastModified || ok && ours.Equal(theirs)
 }
 
 // Span is a range of bytes, with an exclusive End, in a body of Total bytes.
@@ -134,26 +175,31 @@ func (v Version) Continues(resp *http.Response, start int64) (Span, error) {
 	case span.Start != start:
 		return span, fmt.Errorf("%w: it starts at byte %d, not %d", ErrMismatch, span.Start, start)
 	case v.Total >= 0 && span.Total != v.Total || !v.Same(resp):
-		return span, fmt.Errorf("%w: it is of another version", ErrMismatch)
+		return span, fmt.Errorf("%w: it is of another version or resource", ErrMismatch)
 	}
 	return span, nil
 }
 
 // parseContentRange reads "bytes first-last/total". An unknown total is refused.
+// So is the "bytes */total" of a 416, but its Total is set.
 func parseContentRange(text string) (Span, bool) {
 	text, isBytes := strings.CutPrefix(strings.ToLower(strings.Join(strings.Fields(text), "")), "bytes")
-	first, rest, _ := strings.Cut(strings.TrimPrefix(text, "="), "-")
-	last, total, _ := strings.Cut(rest, "/")
-	var numbers [3]int64
-	for i, digits := range [...]string{first, last, total} {
+	if !isBytes {
+		return Span{}, false
+	}
+	bounds, total, _ := strings.Cut(strings.TrimPrefix(text, "="), "/")
+	first, last, _ := strings.Cut(bounds, "-")
+	var span Span
+	numbers := [...]*int64{&span.Total, &span.Start, &span.End}
+	for i, digits := range [...]string{total, first, last} {
 		n, err := strconv.ParseUint(digits, 10, 62)
 		if err != nil {
-			return Span{}, false
+			return span, false
 		}
-		numbers[i] = int64(n)
+		*numbers[i] = int64(n)
 	}
-	span := Span{Start: numbers[0], End: numbers[1] + 1, Total: numbers[2]}
-	return span, isBytes && span.Start < span.End && span.End <= span.Total
+	span.End++
+	return span, span.Start < span.End && span.End <= span.Total
 }
 
 // Reader holds the body of a 206 to the length of its span. A body that ends
@@ -170,8 +216,12 @@ func (r *spanReader) Read(p []byte) (int, error) {
 	if int64(n) > r.left {
 		return 0, fmt.Errorf("%w: it is longer than its Content-Range", ErrMismatch)
 	}
-	if r.left -= int64(n); err == io.EOF && r.left > 0 {
+	r.left -= int64(n)
+	switch {
+	case r.left > 0 && err == io.EOF:
 		err = io.ErrUnexpectedEOF
+	case r.left == 0 && errors.Is(err, fault.ErrNoCloseNotify):
+		err = io.EOF // The range's length proves that it is whole.
 	}
 	return n, err
 }
