@@ -14,6 +14,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
+// patience is how long a test waits for something that should take no time.
+const patience = 20 * time.Second
+
 // RoundTripFunc is a RoundTripper made of a function.
 type RoundTripFunc func(*http.Request) (*http.Response, error)
 
@@ -106,7 +109,7 @@ func WantError(tb testing.TB, err error, phrase string) {
 // Eventually waits for something that happens on real sockets, out of synctest's sight.
 func Eventually(tb testing.TB, what string, holds func() bool) {
 	tb.Helper()
-	for deadline := time.Now().Add(20 * time.Second); !holds(); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			tb.Fatalf("never happened: %s", what)
 		}
@@ -177,4 +180,23 @@ func Flush(w http.ResponseWriter, text string) {
 func Cut(w http.ResponseWriter, text string) {
 	Flush(w, text)
 	panic(http.ErrAbortHandler)
+}
+
+// Receive returns the next value from c, and fails the test rather than wait for ever.
+func Receive[T any](tb testing.TB, what string, c <-chan T) (value T) {
+	tb.Helper()
+	select {
+	case value = <-c:
+	case <-time.After(patience):
+		tb.Fatalf("never happened: %s", what)
+	}
+	return value
+}
+
+// Await blocks a server's script until c is closed or the test ends.
+func Await(tb testing.TB, c <-chan struct{}) {
+	select {
+	case <-c:
+	case <-tb.Context().Done():
+	}
 }

@@ -70,7 +70,7 @@ func (d *DNS) serve(conn net.Conn) {
 	if err != nil {
 		return
 	}
-	_, _ = conn.Write(slices.Concat(binary.BigEndian.AppendUint16(nil, uint16(len(packet))), packet)) //nolint:gosec // A few records.
+	_, _ = conn.Write(slices.Concat(binary.BigEndian.AppendUint16(nil, uint16(len(packet))), packet))
 }
 
 func (d *DNS) answer(id uint16, question dnsmessage.Question) *dnsmessage.Message {

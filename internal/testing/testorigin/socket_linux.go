@@ -22,3 +22,14 @@ func fillBacklog(listener *net.TCPListener) (io.Closer, error) {
 	}
 	return net.Dial("tcp", listener.Addr().String())
 }
+
+// HasInput reports whether conn is closed, or a Read on it would not wait. It reads nothing.
+func HasInput(conn *net.TCPConn) bool {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return true
+	}
+	var ready int
+	err = raw.Control(func(fd uintptr) { ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0) })
+	return err != nil || ready > 0
+}
