@@ -39,7 +39,7 @@ soak: ## Put each of CLIENTS under faults for DURATION, through nginx and toxipr
 soak-short: ## Run a seeded soak of 10 seconds
 	go -C internal/testing/soak test -count=1 -v $(RACE) .
 
-bench: ## Time steady beside its peers against nginx; ARGS='-only "small GET"' picks rows
+bench: ## Time steady beside its peers; ARGS=-list names the rows, ARGS='-only "http1: small"' picks some
 	go -C internal/testing/bench run . $(ARGS)
 
 bench-docs: ## Run the benchmark, and rewrite the figures and the chart in docs/

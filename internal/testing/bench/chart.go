@@ -1,42 +1,51 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"html"
 	"math"
 )
 
-// bar is one load's speeds against net/http.
+// bar is steady's speed on one load, as a multiple of net/http's. Bars of one group stand together under its name.
 type bar struct {
-	name            string
-	steady, ceiling float64
+	group, name string
+	speed       float64
 }
 
+// chart draws the bars as SVG, over a grid whose first line is net/http.
 func chart(bars []bar) []byte {
-	const left, top, rowHeight, width, ink, pale = 210.0, 56, 24, 500.0, "#1f6feb", "#8c959f"
-	widest := 1.0
+	const left, top, lineHeight, width = 300.0, 40, 20, 420.0
+	longest := 1.0
 	for _, b := range bars {
-		if widest = max(widest, b.steady); b.ceiling > widest {
-			widest = b.ceiling
-		}
+		longest = max(longest, math.Ceil(b.speed))
 	}
-	unit, bottom := width/math.Ceil(widest), top+rowHeight*len(bars)
+	unit := width / longest
+
+	var rows bytes.Buffer
+	y := top
+	for i, b := range bars {
+		if i == 0 || b.group != bars[i-1].group {
+			fmt.Fprintf(&rows, `<text x="12" y="%d" font-weight="bold">%s</text>`+"\n", y+20, html.EscapeString(b.group))
+			y += lineHeight + 8
+		}
+		fmt.Fprintf(&rows, `<text x="%.0f" y="%d" text-anchor="end">%s</text>`, left-8, y+13, html.EscapeString(b.name))
+		fmt.Fprintf(&rows, `<rect x="%.0f" y="%d" width="%.1f" height="14" fill="#1f6feb"/>`, left, y+2, b.speed*unit)
+		fmt.Fprintf(&rows, `<text x="%.1f" y="%d">%s</text>`+"\n", left+b.speed*unit+5, y+13, times(b.speed))
+		y += lineHeight
+	}
+
 	svg := fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="770" height="%d" font-family="sans-serif" font-size="12">
 <rect width="100%%" height="100%%" fill="white"/>
-<text x="12" y="22" font-size="14" font-weight="bold">Requests per second, as a multiple of net/http's</text>
-<text x="12" y="41" fill="%s">■ steady, every layer on</text><text x="190" y="41" fill="%s">▬ fasthttp, which is no RoundTripper</text>
-`, bottom+28, ink, pale)
-	for step := 1.0; step <= math.Ceil(widest); step++ {
-		svg = fmt.Appendf(svg, `<path d="M%.0f %dV%d" stroke="#d0d7de"/><text x="%.0[1]f" y="%[4]d" text-anchor="middle">%.0[5]fx</text>`+"\n",
-			left+step*unit, top, bottom, bottom+16, step)
-	}
-	for i, b := range bars {
-		y := top + rowHeight*i
-		svg = fmt.Appendf(svg, `<text x="%.0f" y="%d" text-anchor="end">%s</text><rect x="%.0f" y="%d" width="%.1f" height="14" fill="%s"/><text x="%.1f" y="%[2]d">%.2[9]fx</text>`+"\n",
-			left-8, y+13, html.EscapeString(b.name), left, y+2, b.steady*unit, ink, left+b.steady*unit+5, b.steady)
-		if !math.IsNaN(b.ceiling) {
-			svg = fmt.Appendf(svg, `<rect x="%.0f" y="%d" width="%.1f" height="3" fill="%s"/>`+"\n", left, y+17, b.ceiling*unit, pale)
+<text x="12" y="24" font-size="14" font-weight="bold">steady's requests per second, every layer on, as a multiple of net/http's</text>
+`, y+28)
+	for step := 1.0; step <= longest; step++ {
+		label, colour := fmt.Sprintf("%.0fx", step), "#d0d7de"
+		if step == 1 {
+			label, colour = "net/http", "#57606a"
 		}
+		x := left + step*unit
+		svg = fmt.Appendf(svg, `<path d="M%.0f %dV%d" stroke="%s"/><text x="%.0f" y="%d" text-anchor="middle">%s</text>`+"\n", x, top, y, colour, x, y+16, label)
 	}
-	return append(svg, "</svg>\n"...)
+	return append(append(svg, rows.Bytes()...), "</svg>\n"...)
 }

@@ -7,9 +7,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
-	"log"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -24,88 +21,98 @@ import (
 	"github.com/steady/steady/internal/testing/testorigin"
 )
 
-const (
-	childVariable = "STEADY_BENCH_CHILD"
-	throttle      = 16 << 20 // bytes a second on each connection
-)
-
 // Each script fetches $URL to $DEST over $N connections, checks it against $SUM, and flushes it.
-var downloaders = []struct{ name, needs, script string }{
-	{"steady", "sh", childVariable + `=1 exec "$SELF" "$URL" "$DEST" "$SUM" "$N"`},
-	{"aria2c", "aria2c", `aria2c -q --no-conf --file-allocation=none -x"$N" -s"$N" -k1M --checksum=sha-256="$SUM" -d "${DEST%/*}" -o "${DEST##*/}" "$URL" && sync "$DEST"`},
-	{"curl", "curl", `curl -sSf -o "$DEST" "$URL" && openssl dgst -sha256 "$DEST" | grep -q "$SUM" && sync "$DEST"`},
+var downloadScripts = map[string]string{
+	ours:     roleVariable + `=download exec "$SELF" -cpuprofile="$PROFILE" "$URL" "$DEST" "$SUM" "$N"`,
+	"aria2c": `aria2c -q --no-conf --file-allocation=none -x"$N" -s"$N" -k1M --checksum=sha-256="$SUM" -d "${DEST%/*}" -o "${DEST##*/}" "$URL" && sync "$DEST"`,
+	"curl":   `curl -sSf -o "$DEST" "$URL" && openssl dgst -sha256 "$DEST" | grep -q "$SUM" && sync "$DEST"`,
 }
 
-// downloadAsChild runs in a process of its own, like its rivals, and prints its peak memory in KiB.
-func downloadAsChild(args []string) {
+// largeDownload is one file, fetched by each program in a process of its own.
+type largeDownload struct {
+	name              string
+	size, connections int
+	server            func(*fixture) string
+	rivals            []string // curl has no parallel ranges, and aria2c no HTTP/2
+}
+
+var largeDownloads = []largeDownload{
+	{"512 MiB", 512 << 20, 1, func(f *fixture) string { return f.nginx.URL[testorigin.Plain] }, []string{"aria2c", "curl"}},
+	{"128 MiB, 4 connections of 16 MiB/s", 128 << 20, 4, func(f *fixture) string { return f.urls.Throttled }, []string{"aria2c"}},
+	{"192 MiB over HTTP/2, 50 ms away", largeSize, 1, func(f *fixture) string { return f.urls.Distant[nginxServer] }, []string{"curl"}},
+}
+
+// runDownload fetches one file, and prints the peak memory of its process in KiB.
+func runDownload(args []string) error {
 	connections, _ := strconv.Atoi(args[3])
-	if _, err := download.File(context.Background(), args[0], args[1], download.Options{SHA256: args[2], Connections: connections}); err != nil {
-		log.Fatal(err)
-	}
+	_, err := profiled(func() (struct{}, error) {
+		_, err := download.File(context.Background(), args[0], args[1], download.Options{SHA256: args[2], Connections: connections})
+		return struct{}{}, err
+	})
 	status, _ := os.ReadFile("/proc/self/status")
 	_, peak, _ := strings.Cut(string(status), "VmHWM:")
 	fmt.Print(strings.Fields(peak)[0])
+	return err
 }
 
-func (r *report) downloads(site *fixture) error {
-	if err := useCores(2); err != nil {
-		return err
+const byHand = "net/http by hand"
+
+func (b *bench) downloadTable() table {
+	t := table{
+		key: "downloads", title: "Verified and flushed downloads", labels: 1,
+		columns: []string{"download", "steady", "aria2c", "curl, then openssl", byHand, "against the best", "floor", "steady's peak memory"},
 	}
-	slow, err := throttled(strings.TrimPrefix(site.URL[testorigin.Plain], "http://"))
-	if err != nil {
-		return err
+	line := func(name string, res result, files, floor float64, memory string) [][]string {
+		cells, best := []string{name}, ""
+		for _, peer := range []string{ours, "aria2c", "curl", byHand} {
+			cells = append(cells, figure("%.2f s", files/res.of(peer, rate)))
+			if peer != ours && res[peer] != nil && (best == "" || res.of(peer, rate) > res.of(best, rate)) {
+				best = peer
+			}
+		}
+		speed := res.ratio(ours, best, rate)
+		return [][]string{append(cells, bold(times(speed)), target(speed, floor), memory)}
 	}
-	defer slow.Close()
-	r.table("Verified and flushed downloads", "download", "steady", "aria2c", "curl, then openssl", "against the better one", "steady's peak memory")
-	for _, d := range []struct {
-		name, server      string
-		size, connections int
-	}{
-		{"download of 512 MiB", site.URL[testorigin.Plain], 512 << 20, 1},
-		{"download of 128 MiB, 4 connections of 16 MiB/s", "http://" + slow.Addr().String(), 128 << 20, 4},
-	} {
-		if !r.rows.MatchString(d.name) {
-			continue
-		}
-		name := strconv.Itoa(d.size)
-		sum, err := site.AddRandomFile(name, int64(d.size))
-		if err != nil {
-			return err
-		}
-		res, peak, err := raceDownloads(filepath.Join(site.dir, "fetched"), d.connections, "URL="+d.server+"/"+name, "SUM="+sum)
-		if err != nil {
-			return err
-		}
-		seconds := func(name string) string { return figure("%.2f s", 1/res.of(name, rate)) }
-		best := "aria2c"
-		if res.of("curl", rate) > res.of(best, rate) || res[best] == nil {
-			best = "curl"
-		}
-		r.row(d.name, seconds("steady"), seconds("aria2c"), seconds("curl"), "**"+times(res.ratio("steady", best, rate))+"**", figure("%.0f MiB", peak/1024))
+	for _, d := range largeDownloads {
+		t.rows = append(t.rows, row{d.name, func() ([][]string, error) {
+			res, peakKiB, err := b.raceDownloads(d)
+			return line(d.name, res, 1, 0, figure("%.0f MiB", peakKiB/1024)), err
+		}})
 	}
-	return r.smallDownloads(site)
+	const small = "1,000 files of 4 KiB, one after another"
+	t.rows = append(t.rows, row{small, func() ([][]string, error) {
+		res, err := b.raceSmallDownloads()
+		return line(small, res, 1000, 1, absent), err
+	}})
+	return t
 }
 
-func raceDownloads(dest string, connections int, env ...string) (res result, peakKiB float64, err error) {
-	self, err := os.Executable()
-	if err != nil {
+func (b *bench) raceDownloads(d largeDownload) (res result, peakKiB float64, err error) {
+	file, dest := fmt.Sprint(d.size>>20, "m"), filepath.Join(b.dir, "fetched")
+	sum, sumErr := b.noise(file, d.size)
+	self, selfErr := os.Executable()
+	if err := cmp.Or(sumErr, selfErr, useCores(2)); err != nil {
 		return nil, 0, err
 	}
+	env := append(os.Environ(), "SELF="+self, "PROFILE="+*profile, "URL="+d.server(b.fixture)+"/"+file, "DEST="+dest, "SUM="+sum,
+		fmt.Sprint("N=", d.connections), "CURL_CA_BUNDLE="+b.nginx.Certificate, "SSL_CERT_FILE="+b.nginx.Certificate, "SSL_CERT_DIR="+os.DevNull)
+	var programs []string
+	for _, name := range append([]string{ours}, d.rivals...) {
+		if _, err := daemon.Find(name, ""); (err == nil || name == ours) && b.peers.MatchString(name) {
+			programs = append(programs, name)
+		}
+	}
 	res = result{}
-	for round := range min(*rounds, 7) {
-		for i := range downloaders {
-			d := downloaders[(i+round)%len(downloaders)]
-			if _, err := daemon.Find(d.needs, ""); err != nil || d.name == "curl" && connections > 1 {
-				continue
-			}
-			cmd := exec.Command("sh", "-c", d.script)
-			cmd.Env = append(append(os.Environ(), env...), "SELF="+self, "DEST="+dest, fmt.Sprint("N=", connections))
-			cmd.Stderr = os.Stderr
+	for round := range min(*rounds, slowRounds) {
+		for i := range programs {
+			name := programs[(i+round)%len(programs)]
+			cmd := exec.Command("sh", "-c", downloadScripts[name])
+			cmd.Env, cmd.Stderr = env, os.Stderr
 			began := time.Now()
 			output, err := cmd.Output()
-			res[d.name] = append(res[d.name], turn{rate: 1 / time.Since(began).Seconds()})
+			res[name] = append(res[name], turn{rate: 1 / time.Since(began).Seconds()})
 			if err := cmp.Or(err, os.Remove(dest), exec.Command("sync").Run()); err != nil {
-				return nil, 0, fmt.Errorf("%s: %w", d.name, err)
+				return nil, 0, fmt.Errorf("%s: %w", name, err)
 			}
 			peak, _ := strconv.ParseFloat(string(output), 64)
 			peakKiB = max(peakKiB, peak)
@@ -114,57 +121,26 @@ func raceDownloads(dest string, connections int, env ...string) (res result, pea
 	return res, peakKiB, nil
 }
 
-// throttled relays to address, and limits each connection. nginx's limit_rate
-// would not do: it gives every request a free first second.
-func throttled(address string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+// raceSmallDownloads gives each file a new name, since steady fetches nothing where the right file stands already.
+func (b *bench) raceSmallDownloads() (result, error) {
+	folder, err := os.MkdirTemp(b.dir, "small")
 	if err != nil {
 		return nil, err
 	}
-	go func() {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			go relaySlowly(client, address)
-		}
-	}()
-	return listener, nil
-}
-
-func relaySlowly(client net.Conn, address string) {
-	const step = 128 << 10
-	defer client.Close()
-	server, err := net.Dial("tcp", address)
-	if err != nil {
-		return
+	defer os.RemoveAll(folder)
+	var files int
+	dest := func() string {
+		files++
+		return filepath.Join(folder, strconv.Itoa(files))
 	}
-	go func() {
-		_, _ = io.Copy(server, client)
-		_ = server.Close()
-	}()
-	for range time.Tick(time.Second * step / throttle) {
-		if _, err := io.CopyN(client, server, step); err != nil {
-			return
-		}
-	}
-}
-
-func (r *report) smallDownloads(site *fixture) error {
-	const name, files = "1,000 downloads of 4 KiB", 1000
-	if !r.rows.MatchString(name) {
-		return nil
-	}
-	url, dest, digest := site.URL[testorigin.Plain]+"/4k", filepath.Join(site.dir, "fetched"), sha256.Sum256(records(4<<10))
-	opts, stock := download.Options{Client: steady.New().Client(), SHA256: hex.EncodeToString(digest[:])}, &http.Client{Transport: new(http.Transport)}
-	res, err := r.race(load{callers: 1},
-		contender{"steady", opts.Client.CloseIdleConnections, func() error {
-			_, err := download.File(context.Background(), url, dest, opts)
+	url, digest := b.nginx.URL[testorigin.Plain]+"/4k", sha256.Sum256(records(4<<10))
+	opts, plain := download.Options{Client: steady.New().Client(), SHA256: hex.EncodeToString(digest[:])}, &http.Client{Transport: new(http.Transport)}
+	return b.race(load{callers: 1, bothCores: true},
+		contender{ours, opts.Client.CloseIdleConnections, func() error {
+			_, err := download.File(context.Background(), url, dest(), opts)
 			return err
 		}},
-		contender{"by hand", stock.CloseIdleConnections, func() error { return downloadByHand(stock, url, dest, digest) }})
-	if err == nil {
-		r.printf("\n%s, one after another, take %s: %s the speed of net/http with a hand-written hash, flush and rename, which takes no lock.\n",
-			name, figure("%.2f s", files/res.of("steady", rate)), times(res.ratio("steady", "by hand", rate)))
-	}
-	return err
+		contender{byHand, plain.CloseIdleConnections, func() error { return downloadByHand(plain, url, dest(), digest) }})
 }
 
 func downloadByHand(client *http.Client, url, dest string, want [sha256.Size]byte) error {

@@ -2,8 +2,6 @@ package main
 
 import (
 	"bytes"
-	"context"
-	"fmt"
 	"io"
 	"net/http"
 	"time"
@@ -18,52 +16,64 @@ import (
 // pairing times one of our interfaces beside what a user would write without it.
 type pairing struct {
 	name       string
-	small, big load
-	contenders func(*traffic) (ours, theirs contender)
+	loads      []load
+	contenders func(*traffic) (subject, other contender)
 }
 
 var (
-	smallGET = load{name: "small"}
+	smallGET = load{name: "small GET"}
 	largeGET = load{name: "1 MiB", path: "/1m", size: 1 << 20, callers: 8}
 )
 
-func overStock[T http.RoundTripper](name string, wrap func(http.RoundTripper) T) pairing {
-	return pairing{name + " over http.Transport", smallGET, largeGET, func(t *traffic) (contender, contender) {
-		return t.through("steady", &http.Client{Transport: wrap(t.base())}), t.stock()
-	}}
+func (l load) withFloor(floor float64) load {
+	l.floor = floor
+	return l
+}
+
+var pairings = []pairing{
+	{"all layers", []load{smallGET, {name: "small POST", upload: 200}}, func(t *traffic) (contender, contender) {
+		return t.steady(), t.poolAlone("the pool alone")
+	}},
+	{"the pool alone", []load{smallGET}, func(t *traffic) (contender, contender) { return t.poolAlone(ours), t.stock() }},
+	{"Transport.Timeout", []load{smallGET}, withHeadTimeout(func(t *steady.Transport) { t.Timeout = time.Minute })},
+	{"Wrap over http.Transport", []load{smallGET.withFloor(0.98), largeGET}, overStock(steady.Wrap)},
+	{"redirect over http.Transport", []load{smallGET}, overStock(redirect.New)},
+	{"capped over http.Transport", []load{smallGET}, overStock(capped.New)},
+	{"retry over http.Transport", []load{smallGET}, overStock(retry.New)},
+	{"DoJSON", []load{smallGET, largeGET.withFloor(1.5)}, doJSON},
+	{"capped.ReadAll", []load{{name: "4 KiB", size: 4 << 10, callers: 1}, {name: "16 MiB", size: 16 << 20, callers: 1}}, readAll},
+	{"Stats after every request", []load{smallGET, {name: "1,000 origins", origins: 1000}}, statsUnderLoad},
+}
+
+func overStock[T http.RoundTripper](wrap func(http.RoundTripper) T) func(*traffic) (subject, other contender) {
+	return func(t *traffic) (subject, other contender) {
+		return t.through(ours, &http.Client{Transport: wrap(t.base())}), t.stock()
+	}
 }
 
 func (t *traffic) poolAlone(name string) contender {
 	return t.through(name, &http.Client{Transport: pool.From(t.base())})
 }
 
-var pairings = []pairing{
-	{"all layers", smallGET, load{name: "small POST", upload: 200}, func(t *traffic) (contender, contender) {
-		return t.steady(), t.poolAlone("the pool alone")
-	}},
-	{"the pool alone", smallGET, largeGET, func(t *traffic) (contender, contender) { return t.poolAlone("steady"), t.stock() }},
-	{"Transport.Timeout set", smallGET, largeGET, func(t *traffic) (contender, contender) {
+// withHeadTimeout pairs steady under a setting that needs a timer with net/http under its nearest one.
+func withHeadTimeout(tune func(*steady.Transport)) func(*traffic) (subject, other contender) {
+	return func(t *traffic) (subject, other contender) {
 		transport, client := t.steadyClient()
-		transport.Timeout = time.Minute
-		stock := t.base()
-		stock.ResponseHeaderTimeout = time.Minute
-		return t.through("steady", client), t.through("net/http with ResponseHeaderTimeout", &http.Client{Transport: stock})
-	}},
-	overStock("Wrap", steady.Wrap),
-	overStock("redirect", redirect.New),
-	overStock("capped", capped.New),
-	overStock("retry", retry.New),
-	{"DoJSON", smallGET, largeGET, doJSON},
-	{"capped.ReadAll", load{name: "4 KiB", size: 4 << 10, callers: 1}, load{name: "16 MiB", size: 16 << 20, callers: 1}, readAll},
-	{"Stats after every request", smallGET, load{name: "1,000 origins", origins: 1000}, statsUnderLoad},
+		tune(transport)
+		base := t.base()
+		base.ResponseHeaderTimeout = time.Minute
+		return t.through(ours, client), t.through("net/http with ResponseHeaderTimeout", &http.Client{Transport: base})
+	}
 }
 
-func doJSON(t *traffic) (ours, theirs contender) {
+func doJSON(t *traffic) (subject, other contender) {
 	_, client := t.steadyClient()
-	retrying, stock := retry.NewClient(client), &http.Client{Transport: t.base()}
+	retrying, plain := retry.NewClient(client), t.stockClient()
 	fetching := func(fetch func(*http.Request) ([]byte, error)) func() error {
 		return func() error {
-			req, err := t.request()
+			ctx, cancel := t.context()
+			defer cancel()
+			req, err := t.request(ctx)
 			if err != nil {
 				return err
 			}
@@ -71,9 +81,9 @@ func doJSON(t *traffic) (ours, theirs contender) {
 			return t.check(http.StatusOK, int64(len(data)), err)
 		}
 	}
-	ours = contender{"steady", client.CloseIdleConnections, fetching(func(req *http.Request) ([]byte, error) { return retrying.DoJSON(req, 8<<20) })}
-	return ours, contender{"net/http and io.ReadAll", stock.CloseIdleConnections, fetching(func(req *http.Request) ([]byte, error) {
-		resp, err := stock.Do(req)
+	subject = contender{ours, client.CloseIdleConnections, fetching(func(req *http.Request) ([]byte, error) { return retrying.DoJSON(req, 8<<20) })}
+	return subject, contender{"net/http and io.ReadAll", plain.CloseIdleConnections, fetching(func(req *http.Request) ([]byte, error) {
+		resp, err := plain.Do(req)
 		if err != nil {
 			return nil, err
 		}
@@ -82,7 +92,7 @@ func doJSON(t *traffic) (ours, theirs contender) {
 	})}
 }
 
-func readAll(t *traffic) (ours, theirs contender) {
+func readAll(t *traffic) (subject, other contender) {
 	data := records(t.size)
 	reading := func(read func(io.Reader) ([]byte, error)) func() error {
 		return func() error {
@@ -90,46 +100,36 @@ func readAll(t *traffic) (ours, theirs contender) {
 			return t.check(http.StatusOK, int64(len(got)), err)
 		}
 	}
-	return contender{"steady", nil, reading(func(r io.Reader) ([]byte, error) { return capped.ReadAll(r, 64<<20) })},
+	return contender{ours, nil, reading(func(r io.Reader) ([]byte, error) { return capped.ReadAll(r, 64<<20) })},
 		contender{"io.ReadAll", nil, reading(io.ReadAll)}
 }
 
-func statsUnderLoad(t *traffic) (ours, theirs contender) {
+func statsUnderLoad(t *traffic) (subject, other contender) {
 	transport, client := t.steadyClient()
-	ours, theirs = t.through("steady", client), t.steady()
-	call := ours.call
-	ours.call = func() error {
+	subject, other = t.through(ours, client), t.steady()
+	call := subject.call
+	subject.call = func() error {
 		transport.Pool.Stats()
 		transport.Retry.Stats()
 		return call()
 	}
-	theirs.name = "steady without it"
-	return ours, theirs
+	other.name = "steady without it"
+	return subject, other
 }
 
-func (r *report) interfaces(site *fixture) error {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	if err := useCores(1); err != nil {
-		return err
-	}
-	r.table("The other interfaces", "interface", "beside", "first load", "second load")
+func (b *bench) interfaceTable() table {
+	t := table{key: "interfaces", title: "The other interfaces", labels: 2, columns: []string{"interface and load", "beside", "speed", "floor"}}
 	for _, p := range pairings {
-		if !r.rows.MatchString(p.name) {
-			continue
+		for _, l := range p.loads {
+			name := p.name + ", " + l.name
+			t.rows = append(t.rows, row{name, func() ([][]string, error) {
+				traffic := b.traffic(l)
+				subject, other := p.contenders(traffic)
+				res, err := b.race(traffic.load, subject, other)
+				speed := res.ratio(ours, other.name, rate)
+				return [][]string{{name, other.name, bold(times(speed)), target(speed, l.floor)}}, err
+			}})
 		}
-		cells := []string{p.name, ""}
-		for _, l := range []load{p.small, p.big} {
-			t := newTraffic(ctx, site, l)
-			ours, theirs := p.contenders(t)
-			res, err := r.race(t.load, ours, theirs)
-			if err != nil {
-				return fmt.Errorf("%s: %w", p.name, err)
-			}
-			cells = append(cells, l.name+": "+times(res.ratio(ours.name, theirs.name, rate)))
-			cells[1] = theirs.name
-		}
-		r.row(cells...)
 	}
-	return nil
+	return t
 }

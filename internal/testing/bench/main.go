@@ -1,74 +1,100 @@
-// Command bench times steady beside its peers against nginx, and prints the
-// tables of docs/performance.md. It needs Linux and two cores.
+// Command bench times steady beside its peers, and prints the tables of
+// docs/performance.md. It needs Linux, two cores and nginx.
 package main
 
 import (
+	"cmp"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
 	"os"
 	"regexp"
-	"runtime/pprof"
 	"time"
 )
 
 var (
-	only     = flag.String("only", "", "run only the rows whose name matches this regular expression")
+	only     = flag.String("only", "", "run only the rows whose name, as -list prints it, matches this regular expression")
 	peers    = flag.String("peers", "", "run only the peers whose name matches this regular expression")
+	list     = flag.Bool("list", false, "print the names of the rows, and run none")
 	rounds   = flag.Int("rounds", 9, "turns that each peer takes")
-	turnTime = flag.Duration("turn", 250*time.Millisecond, "length of one turn")
+	turnTime = flag.Duration("turn", 200*time.Millisecond, "length of one turn")
 	docs     = flag.String("write", "", "rewrite the figures and the chart in this docs folder")
-	profile  = flag.String("cpuprofile", "", "write a CPU profile to this file")
+	profile  = flag.String("cpuprofile", "", "run steady alone on the one row that -only picks, and write a CPU profile to this file")
 )
+
+// roleVariable names the job of a child process, which runs this same program.
+const roleVariable = "STEADY_BENCH_ROLE"
 
 func main() {
 	log.SetFlags(0)
-	if os.Getenv(childVariable) != "" {
-		downloadAsChild(os.Args[1:])
-		return
-	}
 	flag.Parse()
-	if err := run(); err != nil {
+	var err error
+	switch os.Getenv(roleVariable) {
+	case "download":
+		err = runDownload(flag.Args())
+	case "servers":
+		err = runServers(flag.Arg(0), flag.Arg(1))
+	default:
+		err = run()
+	}
+	if err != nil {
 		log.Fatal(err)
 	}
 }
 
 func run() error {
-	rows, err := regexp.Compile(*only)
-	if err != nil {
-		return err
+	if *docs != "" && *only+*peers+*profile != "" || *rounds < 1 {
+		return errors.New("-write needs a whole run, and -rounds must be positive")
 	}
-	names, err := regexp.Compile(*peers)
-	if err != nil {
-		return err
-	}
-	if *docs != "" && *only+*peers != "" || *rounds < 1 {
-		return fmt.Errorf("-write needs a whole run, and -rounds must be positive")
-	}
-	site, err := startSite()
-	if err != nil {
-		return err
-	}
-	defer site.close()
 	if *profile != "" {
-		out, err := os.Create(*profile)
-		if err != nil {
-			return err
-		}
-		defer out.Close()
-		if err := pprof.StartCPUProfile(out); err != nil {
-			return err
-		}
-		defer pprof.StopCPUProfile()
+		*peers = "^steady$"
 	}
-	r := &report{rows: rows, peers: names}
-	for _, section := range []func(*fixture) error{r.requests, r.interfaces, r.downloads} {
-		if err := section(site); err != nil {
+	rowPattern, rowErr := regexp.Compile(*only)
+	peerPattern, peerErr := regexp.Compile(*peers)
+	if err := cmp.Or(rowErr, peerErr); err != nil {
+		return err
+	}
+	b := &bench{peers: peerPattern}
+	tables, names := pick(b.tables(), rowPattern)
+	switch {
+	case len(names) == 0:
+		return fmt.Errorf("no row matches %q; -list prints their names", *only)
+	case *list:
+		for _, name := range names {
+			fmt.Println(name)
+		}
+		return nil
+	case *profile != "" && len(names) > 1:
+		return fmt.Errorf("-cpuprofile needs one row, and -only picks %q", names)
+	}
+
+	var err error
+	if b.fixture, err = startFixture(); err != nil {
+		return err
+	}
+	defer b.close()
+	for _, t := range tables {
+		if err := b.print(t); err != nil {
 			return err
 		}
 	}
 	if *docs != "" {
-		return r.write(*docs)
+		return b.write(*docs)
 	}
 	return nil
+}
+
+// bench is one run: its servers, the peers that take part, and what it has found.
+type bench struct {
+	*fixture
+	report
+	peers *regexp.Regexp
+}
+
+func (b *bench) tables() []table {
+	return []table{
+		b.http2Table(nginxServer), b.http2Table(goServer),
+		b.http1Table(), b.interfaceTable(), b.downloadTable(),
+	}
 }

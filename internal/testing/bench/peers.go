@@ -5,11 +5,15 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,41 +23,42 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"github.com/steady/steady"
-	"github.com/steady/steady/internal/buffer"
 	"github.com/steady/steady/internal/testing/testorigin"
 )
 
 // traffic is a load made concrete: what every peer must send, and get back.
 type traffic struct {
 	load
-	ctx     context.Context // shared and cancellable
 	method  string
 	address string
 	urls    []string
 	next    atomic.Uint64
-	headers [][2]string
 	body    []byte
 	file    string
 }
 
-func newTraffic(ctx context.Context, site *fixture, l load) *traffic {
-	t := &traffic{load: l.withDefaults(), ctx: ctx, method: http.MethodGet, file: filepath.Join(site.Root, "1m")}
-	server, _ := url.Parse(site.URL[t.protocol])
-	t.address, t.urls = server.Host, []string{server.String() + t.path}
-	if t.origins > 0 {
-		t.urls = nil
-	}
+func (f *fixture) traffic(l load) *traffic {
+	t := &traffic{load: l.withDefaults(), method: http.MethodGet, file: filepath.Join(f.nginx.Root, "1m")}
+	base := f.url(t.load)
+	_, t.address, _ = strings.Cut(base, "://")
 	for i := range t.origins {
 		t.urls = append(t.urls, fmt.Sprintf("http://h%d.test%s", i, t.path))
 	}
-	t.headers = [][2]string{{"Accept", "application/json"}, {"Authorization", "Bearer 0123456789abcdef0123456789abcdef"}, {"X-Request-Id", "f1687d4a-0001"}}
-	for i := range t.fields {
-		t.headers = append(t.headers, [2]string{fmt.Sprint("X-Question-", i), fmt.Sprint("value-of-field-", i)})
+	if t.origins == 0 {
+		t.urls = []string{base + t.path}
 	}
 	if t.upload > 0 {
 		t.method, t.body = http.MethodPost, records(t.upload)
 	}
 	return t
+}
+
+// context returns one request's own context.
+func (t *traffic) context() (context.Context, context.CancelFunc) {
+	if t.deadline > 0 {
+		return context.WithTimeout(context.Background(), t.deadline)
+	}
+	return context.WithCancel(context.Background())
 }
 
 func (t *traffic) url() string { return t.urls[t.next.Add(1)%uint64(len(t.urls))] }
@@ -79,7 +84,7 @@ func (t *traffic) base() *http.Transport {
 	return base
 }
 
-func (t *traffic) request() (req *http.Request, err error) {
+func (t *traffic) request(ctx context.Context) (req *http.Request, err error) {
 	var body io.Reader
 	if t.uploadFile {
 		if body, err = os.Open(t.file); err != nil {
@@ -88,12 +93,15 @@ func (t *traffic) request() (req *http.Request, err error) {
 	} else if t.upload > 0 {
 		body = bytes.NewReader(t.body)
 	}
-	if req, err = http.NewRequestWithContext(t.ctx, t.method, t.url(), body); err != nil {
+	if req, err = http.NewRequestWithContext(ctx, t.method, t.url(), body); err != nil {
 		return nil, err
 	}
 	req.ContentLength = int64(t.upload)
-	for _, header := range t.headers {
-		req.Header.Set(header[0], header[1])
+	for _, f := range t.fields {
+		req.Header.Set(f.name, f.value)
+	}
+	if t.numbered {
+		req.Header.Set("X-Request-Id", strconv.FormatUint(rand.Uint64(), 16))
 	}
 	return req, nil
 }
@@ -101,10 +109,12 @@ func (t *traffic) request() (req *http.Request, err error) {
 // drain is io.Copy to a plain writer, without the allocation. io.Discard would
 // read in pieces of 8 KiB, which slows net/http down.
 func drain(body io.Reader) (int64, error) {
-	buf := buffer.Get(32 << 10)
-	defer buf.Free()
-	return io.CopyBuffer(sink{}, body, buf.B)
+	buf, _ := copyBuffers.Get().(*[32 << 10]byte)
+	defer copyBuffers.Put(buf)
+	return io.CopyBuffer(sink{}, body, buf[:])
 }
+
+var copyBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
 type sink struct{}
 
@@ -114,7 +124,9 @@ func (sink) Write(p []byte) (int, error) { return len(p), nil }
 func (t *traffic) through(name string, client *http.Client) contender {
 	client.Timeout = t.timeout
 	return contender{name, client.CloseIdleConnections, func() error {
-		req, err := t.request()
+		ctx, cancel := t.context()
+		defer cancel()
+		req, err := t.request(ctx)
 		if err != nil {
 			return err
 		}
@@ -123,21 +135,42 @@ func (t *traffic) through(name string, client *http.Client) contender {
 			return err
 		}
 		defer resp.Body.Close()
+		if (resp.ProtoMajor == 2) != (t.protocol == testorigin.HTTP2) {
+			return fmt.Errorf("got %s, want %s", resp.Proto, t.protocol)
+		}
 		size, err := drain(resp.Body)
 		return t.check(resp.StatusCode, size, err)
 	}}
 }
 
-func (t *traffic) stock() contender { return t.through("net/http", &http.Client{Transport: t.base()}) }
+// cold makes a new contender for each call.
+func cold(build func() contender) contender {
+	return contender{name: build().name, call: func() error {
+		c := build()
+		defer c.close()
+		return c.call()
+	}}
+}
+
+func (t *traffic) stockClient() *http.Client {
+	if t.defaults {
+		return new(http.Client)
+	}
+	return &http.Client{Transport: t.base()}
+}
+
+func (t *traffic) stock() contender { return t.through(stock, t.stockClient()) }
 
 func (t *traffic) steadyClient() (*steady.Transport, *http.Client) {
-	client := &http.Client{Transport: t.base()}
-	return steady.Install(client), client
+	client := t.stockClient()
+	transport := steady.Install(client)
+	transport.Capped.MaxBody = max(transport.Capped.MaxBody, int64(t.size))
+	return transport, client
 }
 
 func (t *traffic) steady() contender {
 	_, client := t.steadyClient()
-	return t.through("steady", client)
+	return t.through(ours, client)
 }
 
 func (t *traffic) retryable() contender {
@@ -151,13 +184,12 @@ func (t *traffic) retryable() contender {
 func (t *traffic) resty() contender {
 	hc := &http.Client{Transport: t.base(), Timeout: t.timeout}
 	client := resty.NewWithClient(hc).SetDisableWarn(true)
-	if t.uploadFile {
-		return contender{name: "resty"}
-	}
 	return contender{"resty", hc.CloseIdleConnections, func() error {
-		req := client.R().SetContext(t.ctx).SetDoNotParseResponse(true)
-		for _, header := range t.headers {
-			req.SetHeader(header[0], header[1])
+		ctx, cancel := t.context()
+		defer cancel()
+		req := client.R().SetContext(ctx).SetDoNotParseResponse(true)
+		for _, f := range t.fields {
+			req.SetHeader(f.name, f.value)
 		}
 		if t.upload > 0 {
 			req.SetBody(t.body)
@@ -174,7 +206,7 @@ func (t *traffic) resty() contender {
 
 // fast is the ceiling: fasthttp has no context, and recycles what the caller holds.
 func (t *traffic) fast() contender {
-	if t.protocol == testorigin.HTTP2 || t.proxied || t.uploadFile {
+	if t.proxied || t.uploadFile || t.defaults || t.deadline > 0 {
 		return contender{name: "fasthttp"}
 	}
 	client := &fasthttp.Client{
@@ -188,10 +220,11 @@ func (t *traffic) fast() contender {
 		req.SetRequestURI(t.url())
 		req.Header.SetMethod(t.method)
 		req.Header.Set("Accept-Encoding", "gzip")
-		for _, header := range t.headers {
-			req.Header.Set(header[0], header[1])
+		for _, f := range t.fields {
+			req.Header.Set(f.name, f.value)
 		}
-		if req.SetBodyRaw(t.body); t.oneShot {
+		req.SetBodyRaw(t.body)
+		if t.oneShot {
 			req.SetConnectionClose()
 		}
 		if err := client.DoRedirects(req, resp, 10); err != nil {

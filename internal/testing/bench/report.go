@@ -1,88 +1,103 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"math"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 )
 
+// table is one table of the report, before it is measured.
+type table struct {
+	key, title string // -only matches "key: row"
+	columns    []string
+	labels     int // columns of text before the figures
+	rows       []row
+	footer     func() string // optional; called after the rows
+}
+
+// row is measured as a unit, and gives one or more lines of cells.
+type row struct {
+	name    string
+	measure func() (lines [][]string, err error)
+}
+
+// pick returns the tables cut down to the rows that match, and those rows' full names.
+func pick(all []table, pattern *regexp.Regexp) (tables []table, names []string) {
+	for _, t := range all {
+		var rows []row
+		for _, r := range t.rows {
+			if name := t.key + ": " + r.name; pattern.MatchString(name) {
+				rows, names = append(rows, r), append(names, name)
+			}
+		}
+		if rows != nil {
+			t.rows = rows
+			tables = append(tables, t)
+		}
+	}
+	return tables, names
+}
+
 // report prints Markdown as the figures come, and keeps it for the docs.
 type report struct {
-	rows, peers *regexp.Regexp
-	text        strings.Builder
-	pending     string // a table's head, printed with its first row
-	bars        []bar
+	text strings.Builder
+	bars []bar
 }
 
 func (r *report) printf(format string, args ...any) {
-	line := r.pending + fmt.Sprintf(format, args...)
-	r.pending = ""
+	line := fmt.Sprintf(format, args...)
 	fmt.Print(line)
 	r.text.WriteString(line)
 }
 
-func (r *report) table(title string, columns ...string) {
-	r.pending = fmt.Sprintf("\n### %s\n\n| %s |\n|---%s|\n", title, strings.Join(columns, " | "), strings.Repeat("|--:", len(columns)-1))
+// print measures t, row by row.
+func (r *report) print(t table) error {
+	r.printf("\n### %s\n\n| %s |\n%s%s|\n", t.title, strings.Join(t.columns, " | "),
+		strings.Repeat("|---", t.labels), strings.Repeat("|--:", len(t.columns)-t.labels))
+	for _, row := range t.rows {
+		lines, err := row.measure()
+		if err != nil {
+			return fmt.Errorf("%s: %s: %w", t.key, row.name, err)
+		}
+		for _, cells := range lines {
+			r.printf("| %s |\n", strings.Join(cells, " | "))
+		}
+	}
+	if t.footer != nil {
+		r.printf("%s", t.footer())
+	}
+	return nil
 }
 
-func (r *report) row(cells ...string) { r.printf("| %s |\n", strings.Join(cells, " | ")) }
+const absent = "–"
 
 func figure(format string, value float64) string {
 	if math.IsNaN(value) {
-		return "–"
+		return absent
 	}
 	return fmt.Sprintf(format, value)
 }
 
 func times(ratio float64) string { return figure("%.2fx", ratio) }
 
-func against(ratio, floor float64) string {
-	if ratio < floor {
-		return times(floor) + " (missed)"
+func bold(text string) string { return "**" + text + "**" }
+
+// target shows a floor or a goal, and says if ratio is below it. A zero target is none.
+func target(ratio, want float64) string {
+	if want == 0 {
+		return absent
 	}
-	return times(floor)
+	return verdict(times(want), ratio < want)
 }
 
-func (r *report) race(l load, contenders ...contender) (result, error) {
-	return race(l, slices.DeleteFunc(contenders, func(c contender) bool { return c.call == nil || !r.peers.MatchString(c.name) }))
-}
-
-func (r *report) requests(site *fixture) error {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	r.table("Requests per second, against net/http", "load", "net/http, per second", "steady", "floor",
-		"retryablehttp", "resty", "fasthttp", "steady's CPU time", "allocations, steady / net/http")
-	product, factors := 1.0, 0
-	for i, l := range loads {
-		if !r.rows.MatchString(l.name) {
-			continue
-		}
-		if err := useCores(map[bool]int{false: 1, true: 2}[l.bothCores]); err != nil {
-			return err
-		}
-		t := newTraffic(ctx, site, l)
-		res, err := r.race(t.load, t.stock(), t.steady(), t.retryable(), t.resty(), t.fast())
-		if err != nil {
-			return fmt.Errorf("%s: %w", l.name, err)
-		}
-		speed := func(name string) float64 { return res.ratio(name, "net/http", rate) }
-		r.row(l.name, figure("%.0f", res.of("net/http", rate)), "**"+times(speed("steady"))+"**", against(speed("steady"), l.floor),
-			times(speed("retryablehttp")), times(speed("resty")), times(speed("fasthttp")), times(res.ratio("steady", "net/http", cpu)),
-			figure("%.0f", res.of("steady", allocs))+" / "+figure("%.0f", res.of("net/http", allocs)))
-		r.bars = append(r.bars, bar{l.name, speed("steady"), speed("fasthttp")})
-		if i < headline {
-			product, factors = product*speed("steady"), factors+1
-		}
+func verdict(requirement string, missed bool) string {
+	if missed {
+		return requirement + " (missed)"
 	}
-	if mean := math.Pow(product, 1.0/headline); factors == headline {
-		r.printf("\nThe geometric mean of the first %d rows is **%s**, against a floor of %s.\n", headline, times(mean), against(mean, 2))
-	}
-	return nil
+	return requirement
 }
 
 // write replaces what stands between the two markers in performance.md, and the chart.

@@ -59,7 +59,7 @@ func wantOnlyFile(t *testing.T, dest, sum string) {
 }
 
 func TestAGibibyteFromNginx(t *testing.T) {
-	server := startNginx(t, nginx.Config{Site: "location /slow/ { alias www/; limit_rate 200m; }"})
+	server := startNginx(t, nginx.Config{Locations: "location /slow/ { alias www/; limit_rate 200m; }"})
 	sum, err := server.AddRandomFile("big", gibibyte)
 	WantIs(t, err, nil)
 

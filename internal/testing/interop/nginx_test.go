@@ -25,7 +25,7 @@ func eachPort(t *testing.T, config nginx.Config, test func(t *testing.T, proto P
 }
 
 func TestNginxConnectionsAreReused(t *testing.T) {
-	eachPort(t, nginx.Config{Site: `return 200 "$connection_requests $server_protocol";`}, func(t *testing.T, proto Protocol, url string, _ *nginx.Server) {
+	eachPort(t, nginx.Config{Locations: `return 200 "$connection_requests $server_protocol";`}, func(t *testing.T, proto Protocol, url string, _ *nginx.Server) {
 		_, client := newClient(t)
 		for _, count := range []string{"1", "2", "3"} {
 			Want(t, 200, count+map[bool]string{true: " HTTP/2.0", false: " HTTP/1.1"}[proto == HTTP2])(client.Get(url))
@@ -34,7 +34,7 @@ func TestNginxConnectionsAreReused(t *testing.T) {
 }
 
 func TestNginxSeesNoMoreConnectionsThanTheLimit(t *testing.T) {
-	eachPort(t, nginx.Config{HTTP: "http2_max_concurrent_streams 2;", Site: `return 200 $connection;`}, func(t *testing.T, _ Protocol, url string, _ *nginx.Server) {
+	eachPort(t, nginx.Config{HTTP: "http2_max_concurrent_streams 2;", Locations: `return 200 $connection;`}, func(t *testing.T, _ Protocol, url string, _ *nginx.Server) {
 		transport, client := newClient(t)
 		dialer := new(Dialer)
 		transport.Pool.Base.DialContext = dialer.DialContext
@@ -66,7 +66,7 @@ func many(t *testing.T, callers, each int, call func() (*http.Response, error)) 
 }
 
 func TestNginxsKeepAliveTimeoutCostsNoPOST(t *testing.T) {
-	eachPort(t, nginx.Config{HTTP: "keepalive_timeout 100ms;", Site: `return 200 $connection_requests;`}, func(t *testing.T, _ Protocol, url string, _ *nginx.Server) {
+	eachPort(t, nginx.Config{HTTP: "keepalive_timeout 100ms;", Locations: `return 200 $connection_requests;`}, func(t *testing.T, _ Protocol, url string, _ *nginx.Server) {
 		_, client := newClient(t)
 		for range 3 {
 			Want(t, 200, "1")(client.Do(Post(retry.Disable(t.Context()), url, "pay")))
@@ -76,7 +76,7 @@ func TestNginxsKeepAliveTimeoutCostsNoPOST(t *testing.T) {
 }
 
 func TestNginxsRequestLimitCostsNoPOST(t *testing.T) {
-	eachPort(t, nginx.Config{HTTP: "keepalive_requests 5;", Site: `location / { return 200; }`}, func(t *testing.T, _ Protocol, url string, _ *nginx.Server) {
+	eachPort(t, nginx.Config{HTTP: "keepalive_requests 5;", Locations: `location / { return 200; }`}, func(t *testing.T, _ Protocol, url string, _ *nginx.Server) {
 		transport, client := newClient(t)
 		many(t, 24, 20, func() (*http.Response, error) { return client.Do(Post(retry.Disable(t.Context()), url, "pay")) })
 		Equal(t, "nginx ended connections", transport.Pool.Stats().Dials >= 480/5, true)
@@ -84,9 +84,9 @@ func TestNginxsRequestLimitCostsNoPOST(t *testing.T) {
 }
 
 func TestNginxRedirects(t *testing.T) {
-	site := `location /here { return 302 /there; } location /there { return 200 "$request_method $http_authorization"; }
+	locations := `location /here { return 302 /there; } location /there { return 200 "$request_method $http_authorization"; }
 		location /away { return 301 $scheme://localhost:$server_port/there; }`
-	eachPort(t, nginx.Config{Site: site}, func(t *testing.T, _ Protocol, url string, _ *nginx.Server) {
+	eachPort(t, nginx.Config{Locations: locations}, func(t *testing.T, _ Protocol, url string, _ *nginx.Server) {
 		_, client := newClient(t)
 		Want(t, 200, "PUT token")(client.Do(NewRequest(t.Context(), "PUT", url+"/here", strings.NewReader("x"), "Authorization", "token")))
 		WantIs(t, redirect.Refusal(Open(t)(client.Get(url+"/away"))), redirect.ErrPolicy)
@@ -107,8 +107,8 @@ func TestNginxGzip(t *testing.T) {
 
 func TestNginxs429FromLimitReqIsRetried(t *testing.T) {
 	config := nginx.Config{
-		HTTP: "limit_req_zone $server_port zone=all:1m rate=1r/s; limit_req_status 429;",
-		Site: "limit_req zone=all; add_header Retry-After 1 always; location / { empty_gif; }",
+		HTTP:      "limit_req_zone $server_port zone=all:1m rate=1r/s; limit_req_status 429;",
+		Locations: "limit_req zone=all; add_header Retry-After 1 always; location / { empty_gif; }",
 	}
 	eachPort(t, config, func(t *testing.T, _ Protocol, url string, _ *nginx.Server) {
 		_, client := newClient(t)

@@ -1,4 +1,4 @@
-// Package nginx runs a real nginx on loopback, with one site on three ports:
+// Package nginx runs a real nginx on loopback, with the same content on three ports:
 // plain HTTP/1.1, HTTP/1.1 over TLS, and HTTP/2.
 package nginx
 
@@ -41,14 +41,16 @@ http {
 
 // Config is what differs between uses.
 type Config struct {
-	HTTP, Site string   // directives for the http block and for the server block
-	Launcher   []string // goes before the command, such as taskset
+	HTTP, Locations string   // directives for the http block and for the server block
+	Addresses       []string // for plain HTTP/1.1, TLS and HTTP/2; nil means free ones
+	Launcher        []string // goes before the command, such as taskset
 }
 
 // Server is a running nginx that [testorigin.ClientTLS] trusts.
 type Server struct {
-	URL  map[testorigin.Protocol]string
-	Root string // the folder that it serves
+	URL         map[testorigin.Protocol]string
+	Root        string // the folder that it serves
+	Certificate string // the path of its certificate, in PEM
 
 	dir, address string
 	command      []string
@@ -61,22 +63,24 @@ func Start(dir string, config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	at, err := daemon.FreeAddresses(3)
-	if err != nil {
-		return nil, err
+	at := config.Addresses
+	if at == nil {
+		if at, err = daemon.FreeAddresses(3); err != nil {
+			return nil, err
+		}
 	}
 	identity := testorigin.ServerTLS().Certificates[0]
 	key, err := x509.MarshalPKCS8PrivateKey(identity.PrivateKey)
 	s := &Server{
 		URL:  map[testorigin.Protocol]string{testorigin.Plain: "http://" + at[0], testorigin.TLS: "https://" + at[1], testorigin.HTTP2: "https://" + at[2]},
-		Root: filepath.Join(dir, "www"), dir: dir, address: at[2],
+		Root: filepath.Join(dir, "www"), Certificate: filepath.Join(dir, "cert.pem"), dir: dir, address: at[2],
 		command: slices.Concat(config.Launcher, []string{program, "-e", "stderr", "-p", dir, "-c", "nginx.conf"}),
 	}
 	write := func(name string, data []byte) error { return os.WriteFile(filepath.Join(dir, name), data, 0o600) }
 	if err := cmp.Or(err, os.MkdirAll(s.Root, 0o700),
 		write("cert.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: identity.Certificate[0]})),
 		write("key.pem", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})),
-		write("nginx.conf", fmt.Appendf(nil, template, config.HTTP, at[0], at[1], at[2], config.Site)),
+		write("nginx.conf", fmt.Appendf(nil, template, config.HTTP, at[0], at[1], at[2], config.Locations)),
 	); err != nil {
 		return nil, err
 	}

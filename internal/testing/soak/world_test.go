@@ -60,8 +60,8 @@ func runWorld(dir string) error {
 	}
 	if *long {
 		front, err := nginx.Start(dir, nginx.Config{
-			HTTP: "keepalive_requests 100; keepalive_timeout 200ms; http2_max_concurrent_streams 8;",
-			Site: "location / { proxy_pass " + urls[0] + "; proxy_http_version 1.1; proxy_next_upstream off; proxy_buffering off; client_body_buffer_size 1m; }",
+			HTTP:      "keepalive_requests 100; keepalive_timeout 200ms; http2_max_concurrent_streams 8;",
+			Locations: "location / { proxy_pass " + urls[0] + "; proxy_http_version 1.1; proxy_next_upstream off; proxy_buffering off; client_body_buffer_size 1m; }",
 		})
 		if err != nil {
 			return err
