@@ -12,6 +12,8 @@ import (
 const (
 	// budgetSize is the retries that an origin can have in one burst.
 	budgetSize = 50
+	// hedgeReserve is what a hedge must leave in the budget, so that hedges never starve real retries.
+	hedgeReserve = budgetSize / 2
 	// earnedPerAnswer keeps retries under a fifth of the load, however long the trouble lasts.
 	earnedPerAnswer = 0.2
 	// One request's retries, up to mostRefilled, come back in each refillPeriod,
@@ -40,14 +42,14 @@ func (d debt) at(now time.Time, refill int) float64 {
 	return max(d.owed-float64(refill)*max(now.Sub(d.asOf), 0).Seconds()/refillPeriod.Seconds(), 0)
 }
 
-// spend takes one retry from the budget of u's origin, if there is one left.
-func (b *budget) spend(u *url.URL, maxRetries int, now time.Time) bool {
+// spend takes one retry from the budget of u's origin, if that leaves at least reserve.
+func (b *budget) spend(u *url.URL, maxRetries int, reserve float64, now time.Time) bool {
 	key, refill := origin.Of(u).Clone(), min(maxRetries, mostRefilled)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	old, known := b.debts[key]
 	owed := old.at(now, refill) + 1
-	if owed > budgetSize {
+	if owed > budgetSize-reserve {
 		return false
 	}
 	if b.debts == nil {
@@ -69,7 +71,8 @@ func (b *budget) forgiveOne(now time.Time, refill int) {
 		if owed := d.at(now, refill); owed < lightest {
 			chosen, lightest = key, owed
 		}
-		if sample--; sample == 0 {
+		sample--
+		if sample == 0 {
 			break
 		}
 	}
@@ -85,7 +88,8 @@ func (b *budget) earn(u *url.URL) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	d, known := b.debts[key]
-	if d.owed -= earnedPerAnswer; d.owed > 0 {
+	d.owed -= earnedPerAnswer
+	if d.owed > 0 {
 		b.debts[key.Clone()] = d
 	} else if known {
 		delete(b.debts, key)

@@ -11,6 +11,7 @@ import (
 	"github.com/steady/steady/capped"
 	"github.com/steady/steady/internal/attempt"
 	"github.com/steady/steady/internal/body"
+	"github.com/steady/steady/internal/fault"
 	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/origin"
 )
@@ -22,7 +23,7 @@ const (
 )
 
 // Client retries whole calls, the reading of the body included. Any [Transport]
-// below it stands down, and it has a budget of its own.
+// below it makes no retries or hedges, and it has a budget of its own.
 // It is safe for concurrent use. Set its fields before the first request.
 type Client struct {
 	HTTP *http.Client // nil means http.DefaultClient
@@ -59,14 +60,19 @@ func (c *Client) DoJSON(req *http.Request, maxBody int64) ([]byte, error) {
 		body.Discard(req)
 		return nil, err
 	}
-	call := jsonCall{sender: sender{policy: &c.Policy, ledger: &c.ledger, req: req}, client: cmp.Or(c.HTTP, http.DefaultClient), maxBody: maxBody}
-	last, _ := call.send(call.try)
-	if last.Err != nil || last.Response == nil {
-		return call.data, last.Err
+	s := c.sender(&c.ledger, req)
+	s.client = cmp.Or(c.HTTP, http.DefaultClient)
+	call := jsonCall{sender: c.sender(&c.ledger, req), maxBody: maxBody}
+	call.client = cmp.Or(c.HTTP, http.DefaultClient)
+	resp, err := call.end(call.send(call.finish))
+	if err != nil {
+		return nil, err
 	}
-	resp := last.Response
 	defer resp.Body.Close()
-	if resp.StatusCode/100 == 2 { // ShouldRetry wanted another, and got none.
+	switch {
+	case call.done:
+		return call.data, nil
+	case isSuccess(resp): // ShouldRetry wanted another, and got none.
 		return call.read(resp)
 	}
 	start := layer.ReadPrefix(req.Context(), resp.Body, errorBodyBytes, errorBodyPatience)
@@ -88,45 +94,41 @@ func (c *Client) checkCall(req *http.Request, maxBody int64) error {
 
 type jsonCall struct {
 	sender
-	client  *http.Client
 	maxBody int64
-	data    []byte
+
+	data          []byte
+	done          bool // data is the answer
+	noCloseNotify bool // a body has ended with fault.ErrNoCloseNotify
 }
 
-// try leaves no response in its outcome once c.data is the answer.
-func (c *jsonCall) try(call *layer.Call) attempt.Outcome {
-	out := call.Request
-	if c.client.Jar != nil {
-		out.Header = out.Header.Clone() // http.Client adds the cookies in place.
-		if out.Header == nil {
-			out.Header = http.Header{}
-		}
+func isSuccess(resp *http.Response) bool { return resp.StatusCode/100 == 2 }
+
+// finish reads the body of a success, as part of its attempt.
+func (c *jsonCall) finish(head attempt.Outcome) attempt.Outcome {
+	if !isGood(head) || !isSuccess(head.Response) {
+		return head
 	}
-	client, redirected := *c.client, false
-	client.CheckRedirect = func(hop *http.Request, via []*http.Request) error {
-		redirected = true
-		return layer.CheckOf(c.client)(hop, via)
+	data, err := c.read(head.Response)
+	_ = head.Response.Body.Close()
+	if err == nil {
+		head.Response.Body = http.NoBody
+		c.data, c.done = data, true
+		return head
 	}
-	resp, err := call.End(client.Do(out))
-	if err != nil {
-		err = origin.RedactError(err)
-		return attempt.Outcome{Err: err, Again: c.judge(nil, err, redirected)}
+	// One missing close_notify may be a cut. A second is how this server ends its bodies.
+	noCloseNotify := errors.Is(err, fault.ErrNoCloseNotify)
+	if errors.Is(err, capped.ErrBodyTooLarge) || noCloseNotify && c.noCloseNotify {
+		return attempt.Outcome{Err: err, Entry: head.Entry}
 	}
-	if again := c.judge(resp, nil, redirected); again || resp.StatusCode/100 != 2 {
-		return attempt.Outcome{Response: resp, Again: again}
-	}
-	defer resp.Body.Close()
-	if c.data, err = c.read(resp); err != nil {
-		return attempt.Outcome{Err: err, Again: !errors.Is(err, capped.ErrBodyTooLarge) && c.judge(nil, err, true)}
-	}
-	return attempt.Outcome{}
+	c.noCloseNotify = c.noCloseNotify || noCloseNotify
+	return c.judgeBody(head.Entry, err)
 }
 
 func (c *jsonCall) read(resp *http.Response) ([]byte, error) {
-	if c.maxBody > 0 && resp.ContentLength > c.maxBody && c.req.Method != http.MethodHead {
-		return nil, c.describe(fmt.Errorf("%w of %d bytes", capped.ErrBodyTooLarge, c.maxBody))
+	if c.req.Method == http.MethodHead {
+		resp.ContentLength = 0 // It is the length that a GET would have.
 	}
-	data, err := capped.ReadAll(resp.Body, c.maxBody)
+	data, err := readBody(resp, c.maxBody)
 	if err != nil {
 		return nil, c.describe(err)
 	}

@@ -13,33 +13,36 @@ import (
 	"github.com/steady/steady/internal/resume"
 )
 
-// healingBody continues with a Range request when its connection breaks.
+// healingBody continues with a Range request when its connection breaks or stalls.
 type healingBody struct {
-	transport *Transport
-	req       *http.Request
-	version   resume.Version
-	retries   int
-	source    io.Reader
-	offset    int64
-	err       error
+	sender  sender
+	version resume.Version
+	entry   *attempt.Entry // of the attempt that source belongs to
+	source  io.Reader
+	offset  int64
+	err     error
 
 	mu      sync.Mutex // guards what Close needs, since it may come during a Read
 	current io.Closer
-	cancel  context.CancelCauseFunc // ends the latest resumption
+	cancel  context.CancelCauseFunc // ends the resumptions; nil before the first
 	closed  bool
 }
 
-// offerHealing wraps resp's body if it can break, and could then be spliced.
-func (t *Transport) offerHealing(req *http.Request, resp *http.Response, retries int) {
-	if _, arrived := body.BufferedLen(resp.Body); arrived || req.Method != http.MethodGet && req.Method != "" || body.Present(req) {
+// offerHealing wraps the body of last's response if it can break, and could then be resumed.
+func (s *sender) offerHealing(last attempt.Outcome) {
+	req, resp := s.req, last.Response
+	if _, arrived := body.BufferedLen(resp.Body); arrived || s.nested || s.policy.MaxRetries == 0 {
+		return
+	}
+	if req.Method != http.MethodGet && req.Method != "" || body.Present(req) || req.Header["Range"] != nil {
 		return
 	}
 	// A trailer would be lost with its connection.
-	if !resume.HasValidator(resp.Header) || req.Header["Range"] != nil || resp.Trailer != nil || strings.EqualFold(resp.Header.Get("Accept-Ranges"), "none") {
+	if !resume.HasValidator(resp.Header) || resp.Trailer != nil || strings.EqualFold(resp.Header.Get("Accept-Ranges"), "none") {
 		return
 	}
-	if version, spliceable := resume.VersionOf(resp); spliceable && version.Strong {
-		resp.Body = &healingBody{transport: t, req: req, version: version, retries: retries, source: resp.Body, current: resp.Body}
+	if version, resumable := resume.VersionOf(resp); resumable && version.Strong {
+		resp.Body = &healingBody{sender: *s, version: version, entry: last.Entry, source: resp.Body, current: resp.Body}
 	}
 }
 
@@ -50,8 +53,12 @@ func (b *healingBody) Read(p []byte) (n int, err error) {
 		if err == io.EOF && b.offset < b.version.Total {
 			err = io.ErrUnexpectedEOF // The server gave a shorter range than was asked for.
 		}
-		if err != nil {
-			b.err = b.mend(err)
+		b.err = err
+		if err != nil && err != io.EOF && b.offset != b.version.Total { // At the total, nothing is left to ask for.
+			b.err = b.resume(err)
+		}
+		if b.err != nil {
+			b.endResumptions()
 		}
 		if n > 0 || err == nil {
 			break
@@ -60,51 +67,43 @@ func (b *healingBody) Read(p []byte) (n int, err error) {
 	return n, b.err
 }
 
-// mend returns nil if reading can go on after broke.
-func (b *healingBody) mend(broke error) error {
-	if broke == io.EOF {
-		b.endResumption()
+// resume returns nil if reading can go on after broke.
+func (b *healingBody) resume(broke error) error {
+	s := &b.sender
+	b.beginResumptions()
+	if !b.replace(nil) {
 		return broke
 	}
-	ctx, cancel := context.WithCancelCause(b.req.Context())
-	if !b.replace(nil, cancel) {
-		return broke
-	}
-	t, req := b.transport, b.req.Clone(ctx)
-	if req.Header == nil {
-		req.Header = http.Header{}
-	}
-	b.version.SetRange(req.Header, b.offset, -1)
-	s := sender{policy: &t.Policy, ledger: &t.ledger, req: req}
-	loop := s.loop()
-	loop.Retries, loop.PastHead = b.retries, true
-	last := loop.Settle(req, attempt.Outcome{Err: broke, Again: t.passing(b.req, nil, broke)},
-		func() attempt.Outcome { return t.try(&s, s.begin()) })
-	b.retries = loop.Retries
-	if last.Err == nil && b.continueWith(last.Response) {
-		t.ledger.resumes.Add(1)
+	failure := s.judgeBody(b.entry, broke)
+	s.req = s.req.WithContext(s.req.Context())
+	s.req.Header = cloneHeader(s.req.Header)
+	b.version.SetRange(s.req.Header, b.offset, -1)
+	s.retries().PastHead = true
+	last := s.settle(failure, atHead)
+	if last.Err == nil && b.continueWith(last) {
+		s.ledger.resumes.Add(1)
 		return nil
 	}
-	defer b.endResumption()
-	if cause := context.Cause(ctx); cause != nil {
+	if cause := context.Cause(s.req.Context()); cause != nil {
 		return cause
 	}
 	return broke
 }
 
-func (b *healingBody) continueWith(resp *http.Response) bool {
+func (b *healingBody) continueWith(next attempt.Outcome) bool {
+	resp := next.Response
 	span, err := b.version.Continues(resp, b.offset)
 	if err != nil {
 		_ = resp.Body.Close()
 		return false
 	}
-	b.source, b.version.Total = span.Reader(resp.Body), span.Total
-	return b.replace(resp.Body, nil)
+	b.source, b.entry, b.version.Total = span.Reader(resp.Body), next.Entry, span.Total
+	return b.replace(resp.Body)
 }
 
 // replace closes the current body, which frees its connection, and installs the
-// next body or the next resumption's cancel. It reports false after Close.
-func (b *healingBody) replace(next io.Closer, cancel context.CancelCauseFunc) bool {
+// next, which may be nil. After Close it closes that too, and reports false.
+func (b *healingBody) replace(next io.Closer) bool {
 	b.mu.Lock()
 	old, closed := b.current, b.closed
 	if closed {
@@ -112,20 +111,24 @@ func (b *healingBody) replace(next io.Closer, cancel context.CancelCauseFunc) bo
 	} else {
 		b.current = next
 	}
-	if cancel != nil && !closed {
-		b.cancel, cancel = cancel, b.cancel
-	}
 	b.mu.Unlock()
 	if old != nil {
 		_ = old.Close()
 	}
-	if cancel != nil {
-		cancel(nil)
-	}
 	return !closed
 }
 
-func (b *healingBody) endResumption() {
+// beginResumptions gives the sender a context that Close can end.
+func (b *healingBody) beginResumptions() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.cancel == nil {
+		ctx, cancel := context.WithCancelCause(b.sender.req.Context())
+		b.sender.req, b.cancel = b.sender.req.WithContext(ctx), cancel
+	}
+}
+
+func (b *healingBody) endResumptions() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.cancel != nil {
@@ -143,6 +146,6 @@ func (b *healingBody) Close() (err error) {
 	if current != nil {
 		err = current.Close()
 	}
-	b.endResumption()
+	b.endResumptions()
 	return err
 }

@@ -5,9 +5,13 @@
 // When it gives up, the caller gets the last response, readable, or the last error.
 //
 // A request that the server may have acted on is repeated only if its method is
-// idempotent, it has an Idempotency-Key header, or its context is [Idempotent].
+// idempotent (for PUT and DELETE, without a precondition), it has an
+// Idempotency-Key header, or its context is [Idempotent].
 // Any request is repeated if it provably never left, or was refused with 429 or
 // REFUSED_STREAM. A body is replayed through GetBody, and never buffered.
+//
+// [Policy.AttemptTimeout], [Policy.StallTimeout] and [Policy.HedgeAfter] deal with
+// servers that hang, under the same rules.
 //
 // Retries never multiply: where loops are stacked, the outermost makes them all.
 package retry
@@ -17,6 +21,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -91,7 +96,7 @@ func Disable(ctx context.Context) context.Context {
 func (p *Policy) schedule() attempt.Schedule {
 	s := attempt.Schedule{
 		MaxRetries: p.MaxRetries, BaseDelay: p.BaseDelay, MaxDelay: p.MaxDelay,
-		Jitter: p.Jitter, ClampRetryAfter: p.ClampRetryAfter,
+		Jitter: p.Jitter, ClampRetryAfter: p.ClampRetryAfter, RetryAfter: p.RetryAfter,
 	}
 	if s.MaxDelay == 0 {
 		s.MaxDelay = defaultMaxDelay
@@ -104,8 +109,18 @@ func (p *Policy) check() error {
 	if err := s.Check(); err != nil {
 		return fmt.Errorf("retry: %w", err)
 	}
+	switch {
+	case p.AttemptTimeout < 0:
+		return fmt.Errorf("retry: AttemptTimeout is negative (%v); 0 means none", p.AttemptTimeout)
+	case p.StallTimeout < 0:
+		return fmt.Errorf("retry: StallTimeout is negative (%v); 0 means none", p.StallTimeout)
+	case p.HedgeAfter < 0:
+		return fmt.Errorf("retry: HedgeAfter is negative (%v); 0 means never", p.HedgeAfter)
+	}
 	return nil
 }
+
+func (p *Policy) limitsTime() bool { return p.AttemptTimeout > 0 || p.StallTimeout > 0 }
 
 // passing reports whether an attempt failed in a way that may not last.
 func (p *Policy) passing(req *http.Request, resp *http.Response, err error) bool {
@@ -119,7 +134,7 @@ func (p *Policy) passing(req *http.Request, resp *http.Response, err error) bool
 		switch resp.StatusCode {
 		case http.StatusTooManyRequests, http.StatusInternalServerError, http.StatusBadGateway,
 			http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-			verdict = true
+			verdict = !attempt.Declined(resp)
 		}
 	}
 	if p.ShouldRetry != nil {
@@ -130,14 +145,29 @@ func (p *Policy) passing(req *http.Request, resp *http.Response, err error) bool
 
 // repeatable reports whether req may be sent again after this failure. Once it
 // has been redirected, a refusal speaks only of the last hop.
-func repeatable(req *http.Request, resp *http.Response, err error, redirected bool) bool {
-	refused := fault.Unsent(err) || err == nil && resp.StatusCode == http.StatusTooManyRequests
-	return body.Replayable(req) && (refused && !redirected || layer.SafeToRepeat(req))
+func repeatable(req *http.Request, a answer) bool {
+	refused := fault.Unsent(a.err) || a.err == nil && a.resp.StatusCode == http.StatusTooManyRequests
+	return refused && !a.redirected && body.Replayable(req) || safeToRepeat(req)
 }
 
-// sdkRetries reports whether req comes from an SDK that says it has a retry loop
+// safeToRepeat reports whether req may be sent again whatever the server has done with it.
+func safeToRepeat(req *http.Request) bool { return body.Replayable(req) && layer.SafeToRepeat(req) }
+
+// sdkRetries reports whether a request comes from an SDK that shows a retry loop
 // of its own, which is then the outermost.
-func sdkRetries(req *http.Request) bool {
-	aws := req.Header.Get("Amz-Sdk-Request") // "attempt=1; max=3"
-	return aws != "" && !strings.Contains(aws+";", "max=1;")
+func sdkRetries(header http.Header) bool {
+	for name, values := range header {
+		switch http.CanonicalHeaderKey(name) {
+		case "X-Stainless-Retry-Count":
+			if len(values) > 0 {
+				return true
+			}
+		case "Amz-Sdk-Request": // "attempt=1; max=3"
+			text := strings.ToLower(strings.ReplaceAll(strings.Join(values, ";"), " ", ""))
+			if text != "" && !slices.Contains(strings.Split(text, ";"), "max=1") {
+				return true
+			}
+		}
+	}
+	return false
 }

@@ -9,59 +9,114 @@ import (
 	"github.com/steady/steady/internal/layer"
 )
 
-// sender is one request across its attempts.
+// sender is one request across its attempts and resumptions. It is for one goroutine.
 type sender struct {
-	policy *Policy
-	ledger *ledger
-	req    *http.Request
-	body   body.Replay
+	route
+	req    *http.Request  // its context is all that ends it
+	outer  *layer.Call    // nil unless it is needed to fold Request.Cancel into that context
+	nested bool           // a loop above makes the retries
+	tally  *attempt.Tally // nil unless a Tracker follows this loop
+
+	body    body.Replay
+	loop    *attempt.Loop // nil until it is needed
+	hedged  bool
+	cookies cookieLog
 }
 
-func (s *sender) loop() attempt.Loop {
-	return attempt.Loop{Schedule: s.policy.schedule(), Logger: s.policy.Logger, Gate: gate{s.policy, s.ledger}}
+func (p *Policy) sender(ledger *ledger, req *http.Request) sender {
+	s := sender{route: route{policy: p, ledger: ledger}, req: req, nested: layer.SettingsOf(req).Retried}
+	if !s.nested {
+		s.tally = attempt.TallyOf(req.Context())
+	}
+	return s
 }
 
-// send makes the attempts, giving try a new Call and body each time.
-func (s *sender) send(try func(*layer.Call) attempt.Outcome) (last attempt.Outcome, retries int) {
+// send makes all the attempts. finish may go on with each, past its head. Pass the result to [sender.end].
+func (s *sender) send(finish func(attempt.Outcome) attempt.Outcome) attempt.Outcome {
+	if layer.CallOf(s.req).Misses(s.req) {
+		s.outer = layer.Begin(s.req)
+		s.req = s.outer.Request
+	}
 	if s.replaysBody() {
 		s.body = body.NewReplay(s.req)
 		defer s.body.Finish(true)
 	}
-	last = try(s.begin())
-	if !last.Again || layer.SettingsOf(s.req).Retried || layer.OptionsOf(s.req.Context()).NoRetries || sdkRetries(s.req) {
-		return last, 0
+	return s.settle(finish(s.attempt()), finish)
+}
+
+// end returns the last outcome as the answer to the caller's request.
+func (s *sender) end(last attempt.Outcome) (*http.Response, error) {
+	if s.outer == nil {
+		return last.Response, last.Err
 	}
-	loop := s.loop()
-	last = loop.Settle(s.req, last, func() attempt.Outcome {
+	return s.outer.End(last.Response, last.Err)
+}
+
+// settle follows up an outcome for as long as that calls for another attempt and gets one.
+func (s *sender) settle(last attempt.Outcome, finish func(attempt.Outcome) attempt.Outcome) attempt.Outcome {
+	if !last.Again && s.tally == nil {
+		return last
+	}
+	return s.retries().Settle(s.req, last, func() attempt.Outcome {
 		if err := s.body.Renew(s.req.Context()); err != nil {
 			return attempt.Outcome{Err: fmt.Errorf("retry: getting the request's body again: %w", err)}
 		}
-		return try(s.begin())
+		return finish(s.attempt())
 	})
-	return last, loop.Retries
 }
 
-// judge reports whether an attempt calls for another.
-func (s *sender) judge(resp *http.Response, err error, redirected bool) bool {
-	if s.policy.passing(s.req, resp, err) {
-		return repeatable(s.req, resp, err, redirected)
+// atHead is the finish of an attempt that is over once its head has arrived.
+func atHead(o attempt.Outcome) attempt.Outcome { return o }
+
+func (s *sender) retries() *attempt.Loop {
+	if s.loop == nil {
+		s.loop = &attempt.Loop{Schedule: s.policy.schedule(), Logger: s.policy.Logger, Gate: gate{s.policy, s.ledger}}
+		if s.nested || layer.OptionsOf(s.req.Context()).NoRetries || sdkRetries(s.req.Header) {
+			s.loop.MaxRetries = 0
+		}
 	}
-	if err == nil {
-		s.ledger.budget.earn(s.req.URL)
-	}
-	return false
+	return s.loop
 }
 
 func (s *sender) replaysBody() bool {
-	return body.Present(s.req) && s.req.GetBody != nil && s.policy.MaxRetries > 0
+	return body.Present(s.req) && s.req.GetBody != nil && s.policy.MaxRetries > 0 && !s.nested
 }
 
-// begin starts an attempt's Call, in which the loops below make no retries.
-func (s *sender) begin() *layer.Call {
-	call := layer.Begin(s.req)
-	call.Retried = true
-	if s.replaysBody() {
-		call.Request.Body = s.body.Take()
+// attempt sends the request once, or twice side by side if it is hedged.
+func (s *sender) attempt() attempt.Outcome {
+	if s.mayHedge() {
+		return s.race()
 	}
-	return call
+	f := s.prepare(alone)
+	return s.judge(&f, f.send())
+}
+
+// judge records what an attempt got, and says whether that calls for another.
+func (s *sender) judge(f *flight, a answer) attempt.Outcome {
+	o := attempt.Outcome{Response: a.resp, Err: a.err, Entry: f.entry}
+	if s.nested {
+		return o
+	}
+	report := f.link.Report()
+	o.Rerouted = report.Rerouted
+	f.entry.End(report, a.resp, a.err)
+	if a.resp != nil {
+		s.cookies.merge(s.req, a)
+	}
+	o.Again = s.policy.passing(s.req, a.resp, a.err)
+	if o.Again {
+		o.Unsafe = !repeatable(s.req, a)
+	} else if a.err == nil {
+		s.ledger.budget.earn(s.req.URL)
+	}
+	return o
+}
+
+// judgeBody is the outcome of the attempt behind entry, once the reading of its body has failed.
+func (s *sender) judgeBody(entry *attempt.Entry, err error) attempt.Outcome {
+	return attempt.Outcome{
+		Err: err, Entry: entry,
+		Again:  !s.nested && s.policy.passing(s.req, nil, err),
+		Unsafe: !safeToRepeat(s.req),
+	}
 }

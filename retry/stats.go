@@ -1,7 +1,7 @@
 package retry
 
 import (
-	"context"
+	"errors"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -11,48 +11,64 @@ import (
 
 // Stats counts what a [Transport] or a [Client] has done.
 type Stats struct {
-	Retries    int64 // attempts after the first, those to resume a body included
-	OverBudget int64 // retries that the budget refused
-	Resumes    int64 // times that a broken body was continued
+	Retries   int64 // attempts after the first, hedges and resumptions included
+	Resumes   int64 // times that a broken body was continued
+	Hedges    int64 // hedges sent
+	HedgesWon int64 // hedges that gave the first good head
+	TimedOut  int64 // attempts that AttemptTimeout ended
+	Stalls    int64 // bodies that StallTimeout ended
+
+	// Failures that were not retried, by the reason that [Tracker.GaveUp] gives.
+	Unsafe       int64 // the request was unsafe to repeat, or its body could not be had again
+	Exhausted    int64 // no retries were left
+	OverBudget   int64 // the budget was spent
+	PauseTooLong int64 // the pause was over MaxDelay, or would have outlasted the deadline
 }
 
 // ledger is what the requests of one Transport or Client share.
 type ledger struct {
-	budget                       budget
-	retries, overBudget, resumes atomic.Int64
+	budget budget
+
+	retries, resumes, hedges, hedgesWon, timedOut, stalls atomic.Int64
+	unsafe, exhausted, overBudget, pauseTooLong           atomic.Int64
 }
 
 func (l *ledger) stats() Stats {
-	return Stats{Retries: l.retries.Load(), OverBudget: l.overBudget.Load(), Resumes: l.resumes.Load()}
+	return Stats{
+		Retries: l.retries.Load(), Resumes: l.resumes.Load(), Hedges: l.hedges.Load(), HedgesWon: l.hedgesWon.Load(),
+		TimedOut: l.timedOut.Load(), Stalls: l.stalls.Load(),
+		Unsafe: l.unsafe.Load(), Exhausted: l.exhausted.Load(), OverBudget: l.overBudget.Load(), PauseTooLong: l.pauseTooLong.Load(),
+	}
 }
 
-// gate charges each retry to the budget.
+// gate charges retries to the budget, and counts them.
 type gate struct {
 	policy *Policy
 	ledger *ledger
 }
 
-func (g gate) Admit(req *http.Request) bool {
-	if !g.policy.DisableBudget && !g.ledger.budget.spend(req.URL, g.policy.MaxRetries, time.Now()) {
-		g.ledger.overBudget.Add(1)
+// Admit lets a retry that leaves a bad address pass for free: it adds no load where the trouble is.
+func (g gate) Admit(req *http.Request, rerouted bool) bool {
+	if !rerouted && !g.spend(req, 0) {
 		return false
 	}
 	g.ledger.retries.Add(1)
 	return true
 }
 
-// A Tracker tells what retrying cost one request. It may be read at any time.
-type Tracker struct{ tally attempt.Tally }
-
-// Track returns a context for one request or download, and the tracker that
-// follows it, whether it succeeds or fails.
-func Track(ctx context.Context) (context.Context, *Tracker) {
-	t := new(Tracker)
-	return attempt.WithTally(ctx, &t.tally), t
+func (g gate) spend(req *http.Request, reserve float64) bool {
+	return g.policy.DisableBudget || g.ledger.budget.spend(req.URL, g.policy.MaxRetries, reserve, time.Now())
 }
 
-// Attempts returns 1 plus the retries so far, over all redirects and resumptions.
-func (t *Tracker) Attempts() int { return 1 + int(t.tally.Retries.Load()) }
-
-// Paused returns the sum of the pauses between those attempts.
-func (t *Tracker) Paused() time.Duration { return time.Duration(t.tally.PausedNanos.Load()) }
+func (g gate) GaveUp(reason error) {
+	switch {
+	case errors.Is(reason, attempt.ErrUnsafe):
+		g.ledger.unsafe.Add(1)
+	case errors.Is(reason, attempt.ErrExhausted):
+		g.ledger.exhausted.Add(1)
+	case errors.Is(reason, attempt.ErrOverBudget):
+		g.ledger.overBudget.Add(1)
+	case errors.Is(reason, attempt.ErrPauseTooLong):
+		g.ledger.pauseTooLong.Add(1)
+	}
+}

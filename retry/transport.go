@@ -1,11 +1,8 @@
 package retry
 
 import (
-	"errors"
 	"net/http"
-	"net/url"
 
-	"github.com/steady/steady/internal/attempt"
 	"github.com/steady/steady/internal/layer"
 )
 
@@ -31,29 +28,16 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL == nil {
 		return layer.Refuse(req, layer.ErrNilURL)
 	}
-	if layer.SettingsOf(req).Retried || layer.OptionsOf(req.Context()).NoRetries {
-		return layer.OrDefault(t.Next).RoundTrip(req)
+	s := t.sender(&t.ledger, req)
+	s.next = layer.OrDefault(t.Next)
+	if s.nested && !t.limitsTime() {
+		return s.next.RoundTrip(req)
 	}
-	outer := layer.Begin(req)
-	s := sender{policy: &t.Policy, ledger: &t.ledger, req: outer.Request}
-	last, retries := s.send(func(call *layer.Call) attempt.Outcome { return t.try(&s, call) })
-	if last.Err == nil && retries < t.MaxRetries {
-		t.offerHealing(s.req, last.Response, retries)
+	last := s.send(atHead)
+	if last.Err == nil {
+		s.offerHealing(last)
 	}
-	return outer.End(last.Response, last.Err)
-}
-
-func (t *Transport) try(s *sender, call *layer.Call) attempt.Outcome {
-	out := call.Request
-	resp, err := layer.OrDefault(t.Next).RoundTrip(out)
-	// Next may be a client in disguise, which follows redirects itself.
-	var redirected bool
-	if resp, err = call.End(resp, err); err == nil {
-		redirected = resp.Request != nil && resp.Request.Response != out.Response
-	} else {
-		_, redirected = errors.AsType[*url.Error](err)
-	}
-	return attempt.Outcome{Response: resp, Err: err, Again: s.judge(resp, err, redirected)}
+	return s.end(last)
 }
 
 // CloseIdleConnections passes the call on to Next.

@@ -5,12 +5,14 @@ package attempt
 
 import (
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"net/http"
 	"time"
 
 	"github.com/steady/steady/internal/body"
+	"github.com/steady/steady/internal/fault"
 	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/origin"
 )
@@ -23,17 +25,30 @@ const (
 	longestDrain  = 250 * time.Millisecond
 )
 
-// Outcome is the result of one attempt. With both Response and Err, the
-// response is there for its Retry-After and its body is already closed.
+// The reasons why a failure that may pass is not retried.
+var (
+	ErrUnsafe       = errors.New("retry: the request is unsafe to repeat, or its body cannot be had again")
+	ErrExhausted    = errors.New("retry: no retries left")
+	ErrOverBudget   = errors.New("retry: the origin's retry budget is spent")
+	ErrPauseTooLong = errors.New("retry: pause too long for MaxDelay or the deadline")
+)
+
+// Outcome is the result of one attempt. With both Response and Err, the response
+// is there for what its header says about retrying, and its body is already closed.
 type Outcome struct {
 	Response *http.Response
 	Err      error
-	Again    bool // another attempt is safe, and may fare better
+	Again    bool          // another attempt may fare better
+	Unsafe   bool          // but it must not be made
+	Rerouted bool          // it would go to another address, which is not known to be bad
+	MinPause time.Duration // asked for by a response other than this one
+	Entry    *Entry        // from [Follow]; without one, the loop records what it sees
 }
 
-// A Gate has the last word on a retry that is otherwise due.
+// A Gate has the last word on a retry that is otherwise due, and hears why one is not made.
 type Gate interface {
-	Admit(req *http.Request) bool
+	Admit(req *http.Request, rerouted bool) bool
+	GaveUp(reason error)
 }
 
 // Loop counts the retries of one request.
@@ -50,28 +65,77 @@ type Loop struct {
 // Settle calls try for as long as the last outcome asks for it and the limits
 // allow. It returns the last outcome untouched, or the cause if req ends in a pause.
 func (l *Loop) Settle(req *http.Request, last Outcome, try func() Outcome) Outcome {
-	for last.Again && l.Retries < l.MaxRetries && req.Context().Err() == nil {
-		start := time.Now()
-		pause, ok := l.Pause(l.Retries, last.Response, start)
-		if !ok || !l.fits(req, start.Add(pause)) || l.Gate != nil && !l.Gate.Admit(req) {
-			break
+	ctx := req.Context()
+	tally := TallyOf(ctx)
+	began := time.Now()
+	for {
+		entry := enter(tally, last, began)
+		if !last.Again && last.Err == nil {
+			tally.update(func(t *Tally) { t.summary.GaveUp = nil })
 		}
-		l.Retries++
-		l.report(req, last, pause)
+		if !last.Again || ctx.Err() != nil || last.Err != nil && Declined(last.Response) {
+			return last
+		}
+		start := time.Now()
+		pause, refusal := l.plan(req, last, start)
+		if refusal != nil {
+			tally.update(func(t *Tally) { t.summary.GaveUp = refusal })
+			if l.Gate != nil {
+				l.Gate.GaveUp(refusal)
+			}
+			return last
+		}
+		entry.update(func() { entry.record.Paused = pause })
+		l.Count(req, pause, last.logAttr())
 		if last.Response != nil && last.Err == nil {
 			patience := min(max(pause, shortestDrain), longestDrain)
 			if !l.fits(req, start.Add(2*patience)) {
 				patience = min(pause, patience)
 			}
-			discard(req, last.Response.Body, patience)
+			discard(ctx, last.Response.Body, patience)
 		}
-		layer.Wait(req.Context(), nil, pause-time.Since(start))
-		if err := context.Cause(req.Context()); err != nil {
+		layer.Wait(ctx, nil, pause-time.Since(start))
+		if err := context.Cause(ctx); err != nil {
 			return Outcome{Err: err}
 		}
+		began = time.Now()
 		last = try()
 	}
-	return last
+}
+
+// enter returns the entry of an outcome, brought up to date, or nil without a tally.
+func enter(tally *Tally, o Outcome, began time.Time) *Entry {
+	if tally == nil {
+		return nil
+	}
+	entry := o.Entry
+	if entry == nil {
+		entry = &Entry{began: began}
+		entry.End(layer.Report{}, o.Response, o.Err)
+		tally.add(entry)
+	}
+	entry.update(func() { entry.record.Err = origin.RedactError(o.Err) }) // The body may have failed since the head.
+	return entry
+}
+
+// plan returns the pause before the next attempt, or why there is to be none.
+func (l *Loop) plan(req *http.Request, failed Outcome, now time.Time) (pause time.Duration, refusal error) {
+	asked := max(l.Asked(failed.Response, now), failed.MinPause)
+	if !errors.Is(failed.Err, fault.ErrAttemptTimeout) { // That attempt has waited already.
+		pause = l.backoff(l.Retries)
+	}
+	pause = min(max(pause, asked), l.MaxDelay)
+	switch {
+	case failed.Unsafe:
+		return 0, ErrUnsafe
+	case l.Retries >= l.MaxRetries:
+		return 0, ErrExhausted
+	case asked > l.MaxDelay && !l.ClampRetryAfter, !l.fits(req, now.Add(pause)):
+		return 0, ErrPauseTooLong
+	case l.Gate != nil && !l.Gate.Admit(req, failed.Rerouted):
+		return 0, ErrOverBudget
+	}
+	return pause, nil
 }
 
 func (l *Loop) fits(req *http.Request, end time.Time) bool {
@@ -82,25 +146,30 @@ func (l *Loop) fits(req *http.Request, end time.Time) bool {
 	return !limited || end.Before(deadline)
 }
 
-func (l *Loop) report(req *http.Request, failed Outcome, pause time.Duration) {
-	record(req.Context(), pause)
-	if l.Logger == nil {
-		return
+// Count takes one of req's retries, and tells the tally and the logger.
+func (l *Loop) Count(req *http.Request, pause time.Duration, cause slog.Attr) {
+	l.Retries++
+	TallyOf(req.Context()).update(func(t *Tally) {
+		t.summary.Retries++
+		t.summary.Paused += pause
+	})
+	if l.Logger != nil {
+		l.Logger.LogAttrs(req.Context(), slog.LevelWarn, "retrying request",
+			slog.String("method", req.Method), slog.String("origin", origin.Of(req.URL).String()),
+			slog.Int("attempt", l.Retries), slog.Duration("pause", pause), cause)
 	}
-	var cause slog.Attr
-	if failed.Err != nil {
-		cause = slog.String("error", failed.Err.Error())
-	} else {
-		cause = slog.Int("status", failed.Response.StatusCode)
-	}
-	l.Logger.LogAttrs(req.Context(), slog.LevelWarn, "retrying request",
-		slog.String("method", req.Method), slog.String("origin", origin.Of(req.URL).String()),
-		slog.Int("attempt", l.Retries), slog.Duration("pause", pause), cause)
 }
 
-func discard(req *http.Request, rest io.ReadCloser, patience time.Duration) {
+func (o Outcome) logAttr() slog.Attr {
+	if o.Err != nil {
+		return slog.String("error", origin.RedactError(o.Err).Error())
+	}
+	return slog.Int("status", o.Response.StatusCode)
+}
+
+func discard(ctx context.Context, rest io.ReadCloser, patience time.Duration) {
 	if _, arrived := body.BufferedLen(rest); !arrived {
-		layer.ReadPrefix(req.Context(), rest, drainBytes, patience)
+		layer.ReadPrefix(ctx, rest, drainBytes, patience)
 	}
 	_ = rest.Close()
 }

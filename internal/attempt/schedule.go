@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -18,6 +19,7 @@ type Schedule struct {
 	BaseDelay, MaxDelay time.Duration
 	Jitter              float64
 	ClampRetryAfter     bool
+	RetryAfter          func(*http.Response) (time.Duration, bool) // may be nil
 }
 
 // Check refuses settings that make no sense.
@@ -35,40 +37,60 @@ func (s *Schedule) Check() error {
 	return nil
 }
 
-// Pause returns the wait before the next attempt, given the retries so far and
-// the failed response, if any. It reports false if the server asks for more
-// than the schedule allows.
-func (s *Schedule) Pause(retries int, resp *http.Response, now time.Time) (time.Duration, bool) {
+// backoff returns the pause after so many retries, where the server asks for none.
+func (s *Schedule) backoff(retries int) time.Duration {
 	pause := s.MaxDelay
 	if s.BaseDelay <= s.MaxDelay>>retries {
 		pause = s.BaseDelay << retries
 	}
-	pause -= time.Duration(s.Jitter * rand.Float64() * float64(pause))
-	if resp == nil {
-		return pause, true
-	}
-	asked := RetryAfter(resp.Header, now)
-	return min(max(pause, asked), s.MaxDelay), asked <= s.MaxDelay || s.ClampRetryAfter
+	return pause - time.Duration(s.Jitter*rand.Float64()*float64(pause))
 }
 
-// RetryAfter returns the wait that a response asks for (RFC 9110, section
+// Asked returns the pause that resp, which may be nil, asks for (RFC 9110, section
 // 10.2.3), or 0. A date is measured from the response's own Date, since the two
-// clocks may disagree. Huge values saturate.
-func RetryAfter(header http.Header, now time.Time) time.Duration {
-	text := strings.TrimSpace(header.Get("Retry-After"))
-	if text != "" && strings.Trim(text, "0123456789.") == "" {
-		seconds, _ := strconv.ParseFloat(text, 64) // +Inf if out of range, 0 if malformed.
-		if seconds >= math.MaxInt64/float64(time.Second) {
-			return math.MaxInt64
+// clocks may disagree.
+func (s *Schedule) Asked(resp *http.Response, now time.Time) time.Duration {
+	if resp == nil {
+		return 0
+	}
+	if s.RetryAfter != nil {
+		if pause, ok := s.RetryAfter(resp); ok {
+			return max(pause, 0)
 		}
-		return time.Duration(seconds * float64(time.Second))
+	}
+	for _, name := range [...]string{"Retry-After-Ms", "X-Ms-Retry-After-Ms"} {
+		if pause, ok := parseDuration(resp.Header.Get(name), time.Millisecond); ok {
+			return pause
+		}
+	}
+	text := resp.Header.Get("Retry-After")
+	if pause, ok := parseDuration(text, time.Second); ok {
+		return pause
 	}
 	date, ok := wire.ParseDate(text)
 	if !ok {
 		return 0
 	}
-	if serverNow, ok := wire.ParseDate(header.Get("Date")); ok {
+	if serverNow, ok := wire.ParseDate(resp.Header.Get("Date")); ok {
 		now = serverNow
 	}
 	return max(date.Sub(now), 0)
+}
+
+// parseDuration reads a count of units, which may have a fraction. Huge values saturate.
+func parseDuration(text string, unit time.Duration) (time.Duration, bool) {
+	text = strings.TrimSpace(text)
+	count, err := strconv.ParseFloat(text, 64)
+	switch {
+	case strings.TrimLeft(text, "0123456789.") != "" || errors.Is(err, strconv.ErrSyntax):
+		return 0, false
+	case count >= math.MaxInt64/float64(unit):
+		return math.MaxInt64, true
+	}
+	return time.Duration(count * float64(unit)), true
+}
+
+// Declined reports whether resp, which may be nil, says that it should not be retried.
+func Declined(resp *http.Response) bool {
+	return resp != nil && strings.EqualFold(strings.TrimSpace(resp.Header.Get("X-Should-Retry")), "false")
 }
