@@ -1,0 +1,177 @@
+package http2
+
+import (
+	"encoding/binary"
+	"errors"
+	"os"
+	"runtime"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/steady/steady/internal/buffer"
+)
+
+const (
+	// Uploads wait while this much is queued. New requests wait later, so that uploads cannot shut them out.
+	dataBacklog = 128 << 10
+	headBacklog = 256 << 10
+
+	// writeErrorGrace is how long the reader has, after a write has failed, to find a GOAWAY or an alert that says why.
+	writeErrorGrace = 250 * time.Millisecond
+)
+
+// sendQueue holds the frames that the writer has yet to take. They leave in the order
+// in which they came, so an acknowledgement never overtakes what was sized before it.
+type sendQueue struct {
+	framer  *http2.Framer // writes to the queue, which cannot fail
+	frames  []byte
+	memory  *buffer.Buffer // behind frames; nil while that is empty
+	taken   int64          // bytes that the writer has taken so far
+	last    int            // bytes in its last batch
+	replies int            // queued frames that the server provoked
+	busy    bool           // the writer has been woken, and has not finished
+}
+
+func (q *sendQueue) init() { q.framer = http2.NewFramer(q, nil) }
+
+// reserve makes room to append n bytes to q.frames.
+func (q *sendQueue) reserve(n int) {
+	if need := len(q.frames) + n; need > cap(q.frames) {
+		larger := buffer.Get(max(need, 2*len(q.frames), q.last))
+		q.frames = append(larger.B[:0], q.frames...)
+		q.memory.Free()
+		q.memory = larger
+	}
+}
+
+func (q *sendQueue) Write(p []byte) (int, error) {
+	q.reserve(len(p))
+	q.frames = append(q.frames, p...)
+	return len(p), nil
+}
+
+// beginFrame queues a frame's header and makes room for its payload, which the Framer would copy twice.
+func (q *sendQueue) beginFrame(kind http2.FrameType, flags http2.Flags, id uint32, length int) {
+	q.reserve(frameHeaderSize + length)
+	q.frames = append(q.frames, byte(length>>16), byte(length>>8), byte(length), byte(kind), byte(flags))
+	q.frames = binary.BigEndian.AppendUint32(q.frames, id)
+}
+
+func (q *sendQueue) data(id uint32, p []byte, end bool) {
+	q.beginFrame(http2.FrameData, flagIf(end, http2.FlagDataEndStream), id, len(p))
+	q.frames = append(q.frames, p...)
+}
+
+// headers queues a field block as HEADERS and any CONTINUATION frames.
+func (q *sendQueue) headers(id uint32, block []byte, frameSize int, end bool) {
+	kind, flags := http2.FrameHeaders, flagIf(end, http2.FlagHeadersEndStream)
+	for len(block) > 0 {
+		n := min(len(block), frameSize)
+		q.beginFrame(kind, flags|flagIf(n == len(block), http2.FlagHeadersEndHeaders), id, n)
+		q.frames = append(q.frames, block[:n]...)
+		kind, flags, block = http2.FrameContinuation, 0, block[n:]
+	}
+}
+
+func flagIf(set bool, flag http2.Flags) http2.Flags {
+	if set {
+		return flag
+	}
+	return 0
+}
+
+// windowUpdate does nothing for an increment of 0.
+func (q *sendQueue) windowUpdate(id uint32, increment int) {
+	if increment > 0 {
+		_ = q.framer.WriteWindowUpdate(id, uint32(increment))
+	}
+}
+
+// ping carries a stream's id, or 0 for a health check.
+func (q *sendQueue) ping(id uint32) {
+	var payload [8]byte
+	binary.BigEndian.PutUint32(payload[:], id)
+	_ = q.framer.WritePing(false, payload)
+}
+
+// take empties the queue. The caller frees memory once it has written frames.
+func (q *sendQueue) take() (frames []byte, memory *buffer.Buffer) {
+	frames, memory = q.frames, q.memory
+	q.frames, q.memory, q.replies, q.last = nil, nil, 0, len(frames)
+	q.taken += int64(len(frames))
+	return frames, memory
+}
+
+func (q *sendQueue) discard() { q.frames = q.frames[:0] }
+
+// flush sees to it that the queue is written. It needs c.mu.
+func (c *connection) flush() {
+	if len(c.out.frames) > 0 && !c.out.busy {
+		c.out.busy = true
+		signal(c.wakeWriter)
+	}
+}
+
+func (c *connection) writeLoop() {
+	err := c.writeBatches()
+	close(c.writerDone)
+	if err == nil {
+		return
+	}
+	c.mu.Lock()
+	c.drain()
+	c.unlock()
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		awaitClose(c.closed, writeErrorGrace)
+	}
+	c.shutDown(err)
+}
+
+// writeBatches returns nil once the connection has been shut down.
+func (c *connection) writeBatches() error {
+	for {
+		<-c.wakeWriter
+		for busy := true; busy; {
+			if c.callers.Load() > 1 {
+				runtime.Gosched() // The other callers' frames then share this write.
+			}
+			c.mu.Lock()
+			frames, memory := c.out.take()
+			last := c.err != nil
+			c.writable.Broadcast()
+			c.mu.Unlock()
+
+			err := c.write(frames)
+			memory.Free()
+			if err != nil || last {
+				return err
+			}
+			c.mu.Lock()
+			busy = len(c.out.frames) > 0
+			c.out.busy = busy
+			c.mu.Unlock()
+		}
+	}
+}
+
+// write applies WriteByteTimeout, to small pieces: TLS does not survive a timeout, even after some progress.
+func (c *connection) write(p []byte) error {
+	timeout := c.engine.writeTimeout
+	for len(p) > 0 {
+		piece := p
+		if timeout > 0 {
+			piece = p[:min(len(p), 4<<10)]
+			_ = c.sock.SetWriteDeadline(time.Now().Add(timeout))
+		}
+		n, err := c.sock.Write(piece)
+		if err != nil && (n == 0 || !errors.Is(err, os.ErrDeadlineExceeded)) {
+			return err
+		}
+		p = p[n:]
+	}
+	if timeout > 0 {
+		_ = c.sock.SetWriteDeadline(time.Time{}) // TLS may write while it reads.
+	}
+	return nil
+}
