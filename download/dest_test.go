@@ -4,12 +4,16 @@ package download_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"io"
 	"io/fs"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -45,7 +49,8 @@ func TestDestKeepsItsModeAndThePartialIsNeverMoreOpen(t *testing.T) {
 	}
 	for _, want := range []fs.FileMode{0o600, 0o775, 0o400, 0o640} {
 		url, dest := Start(t, Plain, inTurn(cutAfter(9, serve(small, `"1"`)), serve(small, `"1"`)).serve).URL, newDest(t)
-		if WantIs(t, os.Chmod(dest, want), nil); want == 0o640 {
+		WantIs(t, os.Chmod(dest, want), nil)
+		if want == 0o640 {
 			WantIs(t, os.Remove(dest), nil) // A new file gets 0666 less the umask.
 		}
 		for range 2 {
@@ -80,27 +85,28 @@ func TestALinkAtPartIsNotWrittenThrough(t *testing.T) {
 	wantFolder(t, victim, []byte("old"))
 }
 
-// fullDisk fails one kind of call.
-type fullDisk struct {
+// faultyDisk fails one kind of call.
+type faultyDisk struct {
 	download.Storage
-	at string
+	at  string
+	err error
 }
 
-func (d fullDisk) fail(call string) error {
+func (d faultyDisk) fail(call string) error {
 	if call == d.at {
-		return syscall.ENOSPC
+		return d.err
 	}
 	return nil
 }
 
-func (d fullDisk) WriteAt(p []byte, offset int64) (int, error) {
+func (d faultyDisk) WriteAt(p []byte, offset int64) (int, error) {
 	n, _ := d.Storage.WriteAt(p, offset)
 	return n, d.fail("write")
 }
 
-func (d fullDisk) Sync() error { return d.fail("sync") }
+func (d faultyDisk) Sync() error { return d.fail("sync") }
 
-func (d fullDisk) Close() error {
+func (d faultyDisk) Close() error {
 	_ = d.Storage.Close()
 	return d.fail("close")
 }
@@ -109,10 +115,125 @@ func TestAFullDiskIsAFinalErrorAndDestIsUntouched(t *testing.T) {
 	for _, at := range []string{"write", "sync", "close"} {
 		server, dest, opts := Start(t, Plain, serve(small, `"1"`)), newDest(t), retries(2)
 		opts.KeepPartial = true
-		_, err := download.FetchFile(t.Context(), server.URL, dest, opts, func(s download.Storage) download.Storage { return fullDisk{s, at} })
+		_, err := download.FetchFile(t.Context(), server.URL, dest, opts, func(s download.Storage) download.Storage { return faultyDisk{s, at, syscall.ENOSPC} })
 		WantIs(t, err, syscall.ENOSPC)
 		wantFolder(t, dest, []byte("old"))
 		Equal(t, "requests", server.Requests(), 1)
+	}
+}
+
+// smallDisk has room for some bytes of the file, and then calls full.
+type smallDisk struct {
+	download.Storage
+	room int64
+	full func()
+}
+
+func (d smallDisk) WriteAt(p []byte, offset int64) (int, error) {
+	if offset+int64(len(p)) <= d.room {
+		return d.Storage.WriteAt(p, offset)
+	}
+	_, _ = d.Storage.WriteAt(p[:d.room-offset], offset)
+	d.full()
+	return 0, syscall.ENOSPC // As *os.File counts it.
+}
+
+func TestADownloadThatFillsTheDiskAtOnceIsContinued(t *testing.T) {
+	server, dest := inTurn(serve(small, `"1"`)), newDest(t)
+	url := Start(t, Plain, server.serve).URL
+	_, err := download.FetchFile(t.Context(), url, dest, keep, func(s download.Storage) download.Storage {
+		return smallDisk{s, 400, func() {
+			record, _ := os.ReadFile(dest + ".part.json")
+			Equal(t, "the record has its room", len(record) > 0, true)
+		}}
+	})
+	WantIs(t, err, syscall.ENOSPC)
+	_, err = download.File(t.Context(), url, dest, keep)
+	WantIs(t, err, nil)
+	wantFolder(t, dest, small)
+	Equal(t, "ranges", server.asked(), []string{"", "bytes=400-"})
+}
+
+func TestAFileSystemWithoutFsyncStillGetsItsFile(t *testing.T) {
+	for _, errno := range []error{syscall.EINVAL, syscall.ENOTSUP, syscall.ENOSYS} {
+		dest := newDest(t)
+		_, err := download.FetchFile(t.Context(), Start(t, Plain, serve(small, "")).URL, dest, keep, func(s download.Storage) download.Storage { return faultyDisk{s, "sync", errno} })
+		WantIs(t, err, nil)
+		wantFolder(t, dest, small)
+	}
+}
+
+func TestWithoutLocksKeptBytesContinueAndCallsThatOverlapDoNotMix(t *testing.T) {
+	server, dest := inTurn(cutAfter(400, serve(small, `"1"`)), serve(small, `"1"`), serve(other, `"2"`)), newDest(t)
+	url := Start(t, Plain, server.serve).URL
+	_, _ = download.FetchWithoutLocks(t.Context(), url, dest, keep)
+	wantFolder(t, dest, []byte("old"), ".part", ".part.json")
+	overlap := sync.OnceFunc(func() {
+		_, err := download.FetchWithoutLocks(t.Context(), url, dest, keep)
+		WantIs(t, err, nil)
+		got, _ := os.ReadFile(dest)
+		Equal(t, "the second call's file", got, other)
+	})
+	_, err := download.FetchWithoutLocks(t.Context(), url, dest, download.Options{KeepPartial: true, Progress: func(_, _ int64) { overlap() }})
+	WantIs(t, err, nil)
+	wantFolder(t, dest, small)
+	Equal(t, "ranges", server.asked(), []string{"", "bytes=400-", ""})
+}
+
+func TestAPartialFileThatAnotherMachineReplacedDoesNotBecomeDest(t *testing.T) {
+	dest := newDest(t)
+	_, err := download.File(t.Context(), Start(t, Plain, serve(small, "")).URL, dest, download.Options{Progress: func(_, _ int64) {
+		WantIs(t, os.Rename(newDest(t), dest+".part"), nil)
+	}})
+	WantError(t, err, "replaced the partial file")
+	wantFolder(t, dest, []byte("old"), ".part")
+}
+
+func TestTheLongestNamesHaveWorkingFilesOfTheirOwn(t *testing.T) {
+	folder, start := t.TempDir(), "x"+strings.Repeat("é", 122)
+	names := []string{start, start + "a", start + "aaaaaaaaaa", start + "aaaaaaaaab"}
+	cut, good := cutAfter(400, serve(small, `"1"`)), serve(small, `"1"`)
+	server := inTurn(cut, cut, cut, cut, good)
+	url := Start(t, Plain, server.serve).URL
+	for _, want := range []error{io.ErrUnexpectedEOF, nil} {
+		for _, name := range names {
+			_, err := download.File(t.Context(), url, filepath.Join(folder, name), keep)
+			WantIs(t, err, want)
+		}
+	}
+	entries, _ := os.ReadDir(folder)
+	Equal(t, "files", len(entries), len(names))
+	Equal(t, "ranges", slices.Compact(server.asked()), []string{"", "bytes=400-"})
+}
+
+func TestDestKeepsItsOwnerAndGroupWhereTheProcessMayAndIsNeverMoreOpen(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can make another user's file")
+	}
+	const user, group, stranger = 1234, 2345, 3456
+	folder, err := os.MkdirTemp("", "owners")
+	WantIs(t, err, nil)
+	defer os.RemoveAll(folder)
+	program, err := os.ReadFile(os.Args[0]) // Other users cannot reach it where it is.
+	WantIs(t, cmp.Or(err, os.Chmod(folder, 0o777), os.WriteFile(folder+"/test", program, 0o755), os.Chmod(folder+"/test", 0o755)), nil)
+	url, dest := Start(t, Plain, serve(small, "")).URL, folder+"/file"
+	for _, c := range []struct {
+		as   *syscall.Credential
+		want []uint32
+	}{
+		{nil, []uint32{user, group, 0o640}},
+		{&syscall.Credential{Uid: stranger, Gid: stranger, Groups: []uint32{group}}, []uint32{stranger, group, 0o640}},
+		{&syscall.Credential{Uid: stranger, Gid: stranger}, []uint32{stranger, stranger, 0o600}},
+	} {
+		WantIs(t, cmp.Or(os.WriteFile(dest, nil, 0o640), os.Chmod(dest, 0o640), os.Chown(dest, user, group)), nil)
+		WantIs(t, os.WriteFile(dest+".part.lock", nil, 0o644), nil) // As a killed process of root's leaves it.
+		child := exec.CommandContext(t.Context(), folder+"/test")
+		child.Env, child.Stdout, child.SysProcAttr = childEnv(url, dest), t.Output(), &syscall.SysProcAttr{Credential: c.as}
+		WantIs(t, child.Run(), nil)
+		wantFolder(t, dest, small)
+		var stat syscall.Stat_t
+		WantIs(t, syscall.Stat(dest, &stat), nil)
+		Equal(t, "user, group, mode", []uint32{stat.Uid, stat.Gid, uint32(stat.Mode) & 0o777}, c.want) //nolint:unconvert // Mode's type differs by system.
 	}
 }
 
@@ -122,9 +243,10 @@ func TestCallsForOneDestTakeTurnsAcrossProcesses(t *testing.T) {
 		if active.Add(1) > 1 {
 			t.Error("two downloads overlap")
 		}
-		time.Sleep(time.Millisecond)
+		data := bytes.Repeat([]byte{byte(version.Add(1))}, 100_000)
+		Flush(w, string(data[1:]))
 		active.Add(-1)
-		serve(bytes.Repeat([]byte{byte(version.Add(1))}, 100_000), "")(w, r)
+		_, _ = w.Write(data[:1])
 	}).URL
 	dest := newDest(t)
 	children := []*exec.Cmd{startChild(t, url, dest), startChild(t, url, dest), startChild(t, url, dest)}

@@ -1,6 +1,10 @@
 package download
 
 import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"fmt"
 	"hash"
 	"hash/crc32"
 	"io"
@@ -20,6 +24,7 @@ var castagnoli = sync.OnceValue(func() *crc32.Table { return crc32.MakeTable(crc
 // the same for one connection, for several, and for bytes kept from before.
 type digest struct {
 	part *partial
+	want string // the expected SHA-256, or ""
 
 	// These belong to the goroutine while it runs.
 	sha    hash.Hash // nil if no SHA-256 is expected
@@ -31,14 +36,19 @@ type digest struct {
 	more, quit, ended chan struct{} // nil while no goroutine runs
 }
 
-// wake tells that the file has grown.
-func (d *digest) wake() {
+// wrote tells that data is now in the file at offset.
+func (d *digest) wrote(data []byte, offset int64) {
 	if d.sha == nil && d.part.record == nil {
 		return
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.more == nil {
+		// A small file is not worth a goroutine, unless it has a record to keep up to date.
+		if d.part.record == nil && offset == d.length && offset+int64(len(data)) <= transferSize {
+			d.add(data)
+			return
+		}
 		d.more, d.quit, d.ended = make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
 		go d.follow()
 	}
@@ -64,11 +74,22 @@ func (d *digest) follow() {
 			d.save()
 		case <-work:
 			end := d.part.length()
-			if d.err, work = d.step(d.part.file, end), d.more; d.length < end {
+			d.err, work = d.step(d.part.file, end), d.more
+			if d.length < end {
 				work = behind
 			}
 		}
 	}
+}
+
+// read takes in all the bytes before end.
+func (d *digest) read(ctx context.Context, file io.ReaderAt, end int64) error {
+	for d.length < end {
+		if err := cmp.Or(context.Cause(ctx), d.step(file, end)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // step takes in the next bytes before end.
@@ -79,6 +100,11 @@ func (d *digest) step(file io.ReaderAt, end int64) error {
 	if _, err := file.ReadAt(data, d.length); err != nil {
 		return err
 	}
+	d.add(data)
+	return nil
+}
+
+func (d *digest) add(data []byte) {
 	if d.sha != nil {
 		d.sha.Write(data)
 	}
@@ -86,12 +112,11 @@ func (d *digest) step(file io.ReaderAt, end int64) error {
 		d.crc = crc32.Update(d.crc, castagnoli(), data)
 	}
 	d.length += int64(len(data))
-	return nil
 }
 
 // save records the bytes taken in so far. A failure only costs a later call some of them.
 func (d *digest) save() {
-	if version, resumable := d.part.source(); resumable && d.part.record != nil && d.length > 0 {
+	if version, resumable := d.part.source(); resumable && d.part.record != nil {
 		_ = d.part.record.store(version, d.length, d.crc)
 	}
 }
@@ -108,15 +133,31 @@ func (d *digest) stop() {
 // finish takes in all of the unbroken start, and records it.
 func (d *digest) finish() error {
 	d.stop()
-	for end := d.part.length(); d.length < end && d.err == nil; {
-		d.err = d.step(d.part.file, end)
+	if d.err == nil {
+		d.err = d.read(context.Background(), d.part.file, d.part.length())
 	}
 	d.save()
 	return d.err
 }
 
+// verify holds the unbroken start against the expected SHA-256, if there is one.
+func (d *digest) verify() error {
+	if d.sha == nil {
+		d.stop()
+		return nil
+	}
+	if err := d.finish(); err != nil {
+		return err
+	}
+	if got := hex.EncodeToString(d.sha.Sum(nil)); got != d.want {
+		return fmt.Errorf("%w: SHA-256 is %s, not %s", ErrChecksum, got, d.want)
+	}
+	return nil
+}
+
 func (d *digest) reset() {
-	if d.stop(); d.sha != nil {
+	d.stop()
+	if d.sha != nil {
 		d.sha.Reset()
 	}
 	d.crc, d.length, d.err = 0, 0, nil

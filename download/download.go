@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 
 	"github.com/steady/steady/internal/origin"
 )
@@ -22,20 +23,29 @@ var (
 
 // File downloads url to dest, and returns the file's size. On any failure dest
 // is as it was, and the error names the URL without its credentials or query.
-// A status other than 2xx is a *retry.StatusError.
+// A status other than 200, 203 or a 206 that was asked for is a *retry.StatusError.
+// If dest is already the file that opts.SHA256 names, no request is made.
 //
-// A dest that exists keeps its mode; if it is a symbolic link, its target is
-// replaced. Calls for one dest take turns, across processes too.
+// A dest that exists keeps its mode, and its owner and group where the process may
+// give them; if it is a symbolic link, its target is replaced. Calls for one dest
+// take turns, across processes too.
 //
 // Network failures, stalls, short bodies, 429 and every 5xx are retried, up to
 // opts.MaxRetries times. The client's cap on bodies does not apply; one set with
 // capped.WithLimit does.
 func File(ctx context.Context, url, dest string, opts Options) (int64, error) {
-	return fetchFile(ctx, url, dest, opts, nil)
+	return fetchFile(ctx, url, dest, opts, realDisk)
 }
 
-// fetchFile lets a test put a failing disk under the partial file.
-func fetchFile(ctx context.Context, rawURL, dest string, opts Options, wrap func(storage) storage) (int64, error) {
+// disk is what differs between file systems.
+type disk struct {
+	lock func(ctx context.Context, path string) (unlock func(), err error)
+	wrap func(*os.File) storage
+}
+
+var realDisk = disk{lock: lock, wrap: func(file *os.File) storage { return file }}
+
+func fetchFile(ctx context.Context, rawURL, dest string, opts Options, disk disk) (int64, error) {
 	source, err := url.Parse(rawURL)
 	switch {
 	case ctx == nil:
@@ -50,7 +60,7 @@ func fetchFile(ctx context.Context, rawURL, dest string, opts Options, wrap func
 		ctx, cancel = context.WithTimeout(ctx, opts.Timeout)
 		defer cancel()
 	}
-	j := &job{source: source, wrap: wrap}
+	j := &job{source: source, disk: disk}
 	size, err := j.run(ctx, dest, opts)
 	switch attempts := j.loop.Retries + 1; {
 	case err == nil:

@@ -21,6 +21,7 @@ import (
 	"github.com/steady/steady"
 	"github.com/steady/steady/capped"
 	"github.com/steady/steady/download"
+	"github.com/steady/steady/internal/fault"
 	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/pool"
 	"github.com/steady/steady/redirect"
@@ -150,7 +151,9 @@ func TestSilenceFailsTheAttemptButATrickleDoesNot(t *testing.T) {
 		opts := retries(2)
 		opts.Client = &http.Client{Transport: InMemory(t, server.serve)}
 		_ = fetch(t, "http://a", opts, small)
-		WantError(t, fetch(t, "http://a", opts, nil), "stalled: no byte for 1m0s")
+		err := fetch(t, "http://a", opts, nil)
+		WantError(t, err, "stalled: no byte for 1m0s")
+		WantIs(t, err, fault.ErrStalled)
 		opts.StallTimeout, opts.Timeout = -1, time.Hour
 		WantError(t, fetch(t, "http://a", opts, nil), "1 attempt: context deadline exceeded")
 	})
@@ -178,7 +181,7 @@ func TestATrickleInsideOneLargeChunkIsNoStall(t *testing.T) {
 	})
 }
 
-func TestDisableStandsADownloadsRetriesDown(t *testing.T) {
+func TestDisableTurnsOffADownloadsRetries(t *testing.T) {
 	server := Start(t, Plain, status(503))
 	_, err := download.File(retry.Disable(t.Context()), server.URL, newDest(t), retries(2))
 	WantError(t, err, "after 1 attempt")
@@ -215,24 +218,107 @@ func TestOnlyWithLimitCapsADownload(t *testing.T) {
 	}
 }
 
-func TestRedirectsGoToAnyHostWithoutCredentialsButNeverLoosenAClient(t *testing.T) {
+// toMirror redirects to another host, which must get none of these headers.
+func toMirror(t *testing.T, secrets ...string) string {
 	mirror := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Authorization") != "" {
-			t.Error("the mirror got the token")
+		for _, name := range secrets {
+			if r.Header.Get(name) != "" {
+				t.Errorf("the mirror got %s", name)
+			}
 		}
 		serve(small, "")(w, r)
 	})
-	url := Start(t, Plain, status(302, "Location", strings.Replace(mirror.URL, "127.0.0.1", "localhost", 1))).URL
-	opts := download.Options{Header: http.Header{"Authorization": {"secret"}}}
-	_ = fetch(t, url, opts, small)
-	WantIs(t, fetch(t, url, download.Options{Redirects: redirect.Never()}, nil), redirect.ErrPolicy)
-	_, err := download.File(redirect.WithPolicy(t.Context(), redirect.AnyHost(5)), url, newDest(t), download.Options{Redirects: redirect.Never()})
-	WantIs(t, err, redirect.ErrPolicy)
+	return Start(t, Plain, status(302, "Location", strings.Replace(mirror.URL, "127.0.0.1", "localhost", 1))).URL
+}
+
+func TestRedirectsReplaceADefaultPolicyButNeverLoosenOneThatWasSet(t *testing.T) {
+	url := toMirror(t)
 	s, checked := steadyClient(t)
-	for _, opts.Client = range []*http.Client{checked, {Transport: s}} {
-		WantIs(t, fetch(t, url, opts, nil), redirect.ErrPolicy)
+	for _, client := range []*http.Client{nil, {Transport: Base()}, checked, {Transport: s}, steady.New().Client()} {
+		_ = fetch(t, url, download.Options{Client: client}, small)
+		_ = fetch(t, url, download.Options{Client: client, Redirects: redirect.AnyHost(1)}, small)
+		for _, policy := range []redirect.Policy{redirect.Never(), redirect.SameHost(10)} {
+			WantIs(t, fetch(t, url, download.Options{Client: client, Redirects: policy}, nil), redirect.ErrPolicy)
+			_, err := download.File(redirect.WithPolicy(t.Context(), policy), url, newDest(t), download.Options{Client: client})
+			WantIs(t, err, redirect.ErrPolicy)
+			_, err = download.File(redirect.WithPolicy(t.Context(), redirect.AnyHost(5)), url, newDest(t), download.Options{Client: client, Redirects: policy})
+			WantIs(t, err, redirect.ErrPolicy)
+		}
+	}
+	s.Redirect.Policy = redirect.SameHost(3)
+	for _, client := range []*http.Client{checked, {Transport: s}} {
+		WantIs(t, fetch(t, url, download.Options{Client: client, Redirects: redirect.AnyHost(10)}, nil), redirect.ErrPolicy)
 	}
 	WantIs(t, fetch(t, Start(t, Plain, status(302, "Location", "/")).URL, retries(2), nil), redirect.ErrTooMany)
+}
+
+func TestCredentialsDoNotFollowARedirectToAnotherHost(t *testing.T) {
+	header := http.Header{"Authorization": {"a"}, "private-token": {"b"}, "X-Api-Key": {"c"}, "X-Tenant": {"d"}}
+	for _, client := range []*http.Client{nil, {Transport: Base()}} {
+		_ = fetch(t, toMirror(t, "Authorization"), download.Options{Client: client, Header: header}, small)
+	}
+	s, checked := steadyClient(t)
+	s.Redirect.SensitiveHeaders = []string{"x-tenant"}
+	for _, client := range []*http.Client{checked, {Transport: s}} {
+		_ = fetch(t, toMirror(t, "Authorization", "X-Tenant"), download.Options{Client: client, Header: header}, small)
+	}
+}
+
+func TestARequestThatMiddlewareMakesKeepsItsOwnRetriesCapAndPolicy(t *testing.T) {
+	s, tokens := steadyClient(t)
+	s.Capped.MaxBody, s.Retry.Policy.BaseDelay = 10, time.Microsecond
+	flaky, huge, moved := Start(t, Plain, inTurn(status(503), Say("token")).serve).URL, Start(t, Plain, serve(small, "")).URL, toMirror(t)
+	client := &http.Client{Transport: RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+		Want(t, 200, "token")(tokens.Do(Get(req.Context(), flaky)))
+		_, err := Text(tokens.Do(Get(req.Context(), huge)))
+		WantIs(t, err, capped.ErrBodyTooLarge)
+		Want(t, 302, "")(tokens.Do(Get(req.Context(), moved)))
+		return s.RoundTrip(req)
+	})}
+	_ = fetch(t, Start(t, Plain, serve(small, "")).URL, download.Options{Client: client}, small)
+}
+
+func TestANameThatDoesNotExistIsRetried(t *testing.T) {
+	var lookups atomic.Int32
+	base := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+		lookups.Add(1)
+		return nil, &net.OpError{Op: "dial", Err: &net.DNSError{Err: "no such host", Name: "a", IsNotFound: true}}
+	}}
+	opts := retries(2)
+	opts.Client = &http.Client{Transport: base}
+	steady.Install(opts.Client)
+	WantError(t, fetch(t, "http://a", opts, nil), "after 3 attempts")
+	Equal(t, "look-ups", lookups.Load(), 3)
+}
+
+func TestAChecksumIsAcceptedAsToolsWriteIt(t *testing.T) {
+	url, hex := Start(t, Plain, serve(small, "")).URL, sum(small)
+	for _, form := range []string{
+		"sha256:#", " SHA256: #\r\n", "sha-256=#", "#  file.iso\n", "# *a: b=c", "#\t-", `\#  a\nb`, "SHA256 (a=b: c) = #", "SHA2-256(file)= #",
+	} {
+		_ = fetch(t, url, download.Options{SHA256: strings.Replace(form, "#", hex, 1)}, small)
+		WantIs(t, fetch(t, url, download.Options{SHA256: strings.Replace(form, "#", sum(other), 1)}, nil), download.ErrChecksum)
+	}
+	for _, form := range []string{"sha256:", "sha512:#", "#0", "#  a\n#  b", "sha256:# x", "file #"} {
+		WantError(t, fetch(t, url, download.Options{SHA256: strings.ReplaceAll(form, "#", hex)}, nil), "64 hex digits")
+	}
+}
+
+func TestNoRequestIsMadeForAFileThatIsAlreadyThere(t *testing.T) {
+	server, dest := Start(t, Plain, serve(large, "")), newDest(t)
+	var last [2]int64
+	opts := download.Options{SHA256: sum(large), Progress: func(done, total int64) { last = [2]int64{done, total} }}
+	for range 2 {
+		last = [2]int64{}
+		WantIs(t, os.WriteFile(dest+".part", other, 0o600), nil)
+		size, err := download.File(t.Context(), server.URL, dest, opts)
+		WantIs(t, err, nil)
+		wantFolder(t, dest, large)
+		Equal(t, "size, progress, requests", []int64{size, last[0], last[1], int64(server.Requests())}, []int64{400_000, 400_000, 400_000, 1})
+	}
+	opts.Size = 7
+	_, err := download.File(t.Context(), server.URL, dest, opts)
+	WantIs(t, err, download.ErrSize)
 }
 
 func TestEachAttemptStartsAtTheOriginalURL(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -19,7 +20,8 @@ import (
 // TestMain lets a test run a download in a process of its own.
 func TestMain(m *testing.M) {
 	if url, dest, isChild := strings.Cut(os.Getenv("DOWNLOAD_CHILD"), " "); isChild {
-		if _, err := download.File(context.Background(), url, dest, download.Options{KeepPartial: true}); err != nil {
+		connections, _ := strconv.Atoi(os.Getenv("DOWNLOAD_CONNECTIONS"))
+		if _, err := download.File(context.Background(), url, dest, download.Options{KeepPartial: true, Connections: connections}); err != nil {
 			fmt.Println(err)
 			os.Exit(1)
 		}
@@ -28,10 +30,14 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+func childEnv(url, dest string) []string {
+	return append(os.Environ(), "GORACE=atexit_sleep_ms=0", "DOWNLOAD_CHILD="+url+" "+dest)
+}
+
 func startChild(t *testing.T, url, dest string) *exec.Cmd {
 	t.Helper()
 	child := exec.CommandContext(t.Context(), os.Args[0])
-	child.Env, child.Stdout = append(os.Environ(), "GORACE=atexit_sleep_ms=0", "DOWNLOAD_CHILD="+url+" "+dest), t.Output()
+	child.Env, child.Stdout = childEnv(url, dest), t.Output()
 	WantIs(t, child.Start(), nil)
 	return child
 }
@@ -50,16 +56,18 @@ func TestALaterCallTrustsOnlyBytesThatItCanTieToThisURLAndVersion(t *testing.T) 
 		query, asked string
 		opts         download.Options
 	}{
-		"untouched":           {nil, "?secret", "bytes=400-", keep},
-		"now with a checksum": {nil, "?secret", "bytes=400-", download.Options{KeepPartial: true, SHA256: sum(small)}},
-		"with bytes appended": {edit(".part", func(b []byte) []byte { return append(b, make([]byte, 5000)...) }), "?secret", "bytes=400-", keep},
-		"another URL":         {nil, "?other", "", keep},
-		"without KeepPartial": {nil, "?secret", "", download.Options{}},
-		"a changed byte":      {edit(".part", func(b []byte) []byte { b[7]++; return b }), "?secret", "", keep},
-		"truncated":           {edit(".part", func(b []byte) []byte { return b[:399] }), "?secret", "", keep},
-		"a torn record":       {edit(".part.json", func(b []byte) []byte { return b[:40] }), "?secret", "", keep},
-		"an unknown format":   {edit(".part.json", func(b []byte) []byte { return bytes.Replace(b, []byte(`"format":1`), []byte(`"format":99`), 1) }), "?secret", "", keep},
-		"no record":           {func(dest string) { _ = os.Remove(dest + ".part.json") }, "?secret", "", keep},
+		"untouched":                         {nil, "?secret", "bytes=400-", keep},
+		"now with a checksum":               {nil, "?secret", "bytes=400-", download.Options{KeepPartial: true, SHA256: sum(small)}},
+		"with bytes appended":               {edit(".part", func(b []byte) []byte { return append(b, make([]byte, 5000)...) }), "?secret", "bytes=400-", keep},
+		"another URL":                       {nil, "?other", "", keep},
+		"signed anew, now with a checksum":  {nil, "?other", "bytes=400-", download.Options{KeepPartial: true, SHA256: sum(small)}},
+		"another path, now with a checksum": {nil, "/other", "", download.Options{KeepPartial: true, SHA256: sum(small)}},
+		"without KeepPartial":               {nil, "?secret", "", download.Options{}},
+		"a changed byte":                    {edit(".part", func(b []byte) []byte { b[7]++; return b }), "?secret", "", keep},
+		"truncated":                         {edit(".part", func(b []byte) []byte { return b[:399] }), "?secret", "", keep},
+		"a torn record":                     {edit(".part.json", func(b []byte) []byte { return b[:40] }), "?secret", "", keep},
+		"an unknown format":                 {edit(".part.json", func(b []byte) []byte { return bytes.Replace(b, []byte(`"format":1`), []byte(`"format":99`), 1) }), "?secret", "", keep},
+		"no record":                         {func(dest string) { _ = os.Remove(dest + ".part.json") }, "?secret", "", keep},
 	} {
 		t.Run(name, func(t *testing.T) {
 			server := inTurn(cutAfter(400, serve(small, `"1"`)), serve(small, `"1"`))
@@ -88,7 +96,7 @@ func TestKeptBytesSurviveFailuresButNotANewVersionOrAFailedChecksum(t *testing.T
 		sha    string
 		want   []byte
 		beside []string
-	}{{"", []byte("old"), kept}, {"", []byte("old"), kept}, {"", other, nil}, {"", other, kept}, {sum(other), other, nil}, {"", other, nil}} {
+	}{{"", []byte("old"), kept}, {"", []byte("old"), kept}, {"", other, nil}, {"", other, kept}, {sum(large), other, nil}, {"", other, nil}} {
 		_, _ = download.File(t.Context(), url, dest, download.Options{KeepPartial: true, SHA256: step.sha})
 		wantFolder(t, dest, step.want, step.beside...)
 	}
@@ -128,17 +136,58 @@ func TestADownloadContinuesAfterItsProcessWasKilled(t *testing.T) {
 	Equal(t, "ranges", server.asked(), []string{"", "bytes=400-"})
 }
 
+func TestWithAChecksumKeptBytesContinueFromAnyURL(t *testing.T) {
+	for _, tag := range []string{`"1"`, ""} {
+		server := inTurn(cutAfter(400, serve(small, tag)), cutAfter(100, serve(small, tag)), serve(small, tag))
+		url, mirror, dest := Start(t, Plain, server.serve).URL, Start(t, Plain, server.serve).URL, newDest(t)
+		for _, source := range []string{url + "/f?signature=1", url + "/f?signature=2", mirror + "/g"} {
+			_, _ = download.File(t.Context(), source, dest, download.Options{KeepPartial: true, SHA256: sum(small)})
+		}
+		wantFolder(t, dest, small)
+		Equal(t, "ranges", server.asked(), []string{"", "bytes=400-", "bytes=500-"})
+	}
+}
+
+func TestKeptBytesAreNotContinuedUnderAnotherHostHeader(t *testing.T) {
+	for host, want := range map[string][]byte{"a": append(small[:400:400], other[400:]...), "b": other} {
+		url, dest := Start(t, Plain, inTurn(cutAfter(400, serve(small, `"1"`)), serve(other, `"1"`)).serve).URL, newDest(t)
+		for _, host := range []string{"a", host} {
+			_, _ = download.File(t.Context(), url, dest, download.Options{KeepPartial: true, Header: http.Header{"Host": {host}}})
+		}
+		wantFolder(t, dest, want) // The server breaks its word, which shows whether the bytes were joined.
+	}
+}
+
 // The samples stand for what users have stored. Add one for a new format; never change one.
 func TestEveryReleasedFormatStillOpens(t *testing.T) {
-	for sample, want := range map[string]string{"format1": "bytes=12-", "format1-complete": "bytes=25-"} {
+	data := []byte("abcdefghijklmnopqrstuvwxyz")
+	for _, c := range []struct {
+		sample, redirect, sha string
+		ranges                []string
+	}{
+		{"format1", "", "", []string{"bytes=12-"}},
+		{"format1", "", sum(data), []string{"bytes=12-"}},
+		{"format1", "/cdn", sum(data), []string{"bytes=12-"}},
+		{"format1", "/cdn", "", []string{"bytes=12-", ""}},
+		{"format1-complete", "", "", []string{"bytes=25-"}},
+		{"format1-complete", "", sum(data), []string{"bytes=25-"}},
+		{"format1-redirected", "/cdn?signed=anew", "", []string{"bytes=12-"}},
+		{"format1-redirected", "/elsewhere", "", []string{"bytes=12-", ""}},
+	} {
 		folder := t.TempDir()
-		WantIs(t, os.CopyFS(folder, os.DirFS(filepath.Join("testdata", sample))), nil)
-		data := []byte("abcdefghijklmnopqrstuvwxyz")
-		server, dest := inTurn(serve(data, `"v1"`)), filepath.Join(folder, "file")
-		opts := download.Options{KeepPartial: true, SHA256: sum(data), Client: &http.Client{Transport: InMemory(t, server.serve)}}
-		_, err := download.File(t.Context(), "http://user:password@example.com/file?a=b", dest, opts)
+		WantIs(t, os.CopyFS(folder, os.DirFS(filepath.Join("testdata", c.sample))), nil)
+		tag := map[bool]string{false: `"v1"`, true: `"1-1a"`}[c.sample == "format1-redirected"]
+		server, dest := inTurn(serve(data, tag)), filepath.Join(folder, "file")
+		client := &http.Client{Transport: InMemory(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/file" && c.redirect != "" {
+				status(302, "Location", c.redirect)(w, r)
+				return
+			}
+			server.serve(w, r)
+		})}
+		_, err := download.File(t.Context(), "http://user:password@example.com/file?a=b", dest, download.Options{KeepPartial: true, SHA256: c.sha, Client: client})
 		WantIs(t, err, nil)
 		wantFolder(t, dest, data)
-		Equal(t, "ranges", server.asked(), []string{want})
+		Equal(t, fmt.Sprint("ranges of ", c), server.asked(), c.ranges)
 	}
 }

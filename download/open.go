@@ -4,39 +4,46 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/hex"
 	"io/fs"
 	"os"
+
+	"github.com/steady/steady/internal/resume"
 )
 
 // openPartial continues a kept partial file if it can be trusted, and otherwise
-// starts an empty one. The caller holds the lock.
-func (j *job) openPartial(ctx context.Context, target string) (*partial, error) {
-	dest, err := existing(target)
-	if err != nil {
-		return nil, err
-	}
-	p := &partial{target: target, progress: j.opts.Progress, version: noVersion}
-	if p.digest = (&digest{part: p}); j.opts.SHA256 != "" {
+// starts an empty one. dest describes the file that it will replace, or is nil.
+func (j *job) openPartial(ctx context.Context, files paths, dest fs.FileInfo, locked bool) (p *partial, err error) {
+	p = &partial{paths: files, path: files.part, progress: j.opts.Progress, version: noVersion}
+	p.digest = &digest{part: p, want: j.opts.SHA256}
+	if j.opts.SHA256 != "" {
 		p.digest.sha = sha256.New()
+	}
+	if !locked {
+		// No two calls may write to one file, so each has a name of its own, and only one can take over the kept bytes.
+		p.path = files.privatePart()
+		if kept, _ := existing(files.part); kept != nil {
+			_ = os.Rename(files.part, p.path)
+		}
 	}
 	var file *os.File
 	if j.opts.KeepPartial {
-		p.record = &recordFile{path: target + recordSuffix, url: urlDigest(j.source), sha256: j.opts.SHA256}
-		if file, err = j.reopen(ctx, p); err != nil {
-			return nil, err
+		p.record = &recordFile{path: files.record, url: urlDigest(j.source), resource: resume.ResourceOf(j.newRequest(ctx)), sha256: j.opts.SHA256}
+		file, err = j.reopen(ctx, p)
+	}
+	if file == nil && err == nil {
+		file, err = create(p.path, files.record, dest)
+	}
+	if err != nil {
+		if !locked {
+			_ = os.Rename(p.path, files.part)
 		}
+		return nil, err
 	}
-	if file == nil {
-		if file, err = create(target, dest); err != nil {
-			return nil, err
-		}
-	}
-	if p.file = file; j.wrap != nil {
-		p.file = j.wrap(file)
-	}
+	p.file = j.disk.wrap(file)
 	if dest != nil {
-		if err := keepMode(file, dest.Mode().Perm()); err != nil {
-			p.leave(true)
+		if err := inheritAccess(file, dest); err != nil {
+			p.cleanUp(j.opts.KeepPartial)
 			return nil, err
 		}
 	}
@@ -44,23 +51,15 @@ func (j *job) openPartial(ctx context.Context, target string) (*partial, error) 
 }
 
 // create replaces whatever an earlier call left. The new file is never more open than dest.
-func create(target string, dest fs.FileInfo) (*os.File, error) {
-	if err := cmp.Or(removeIfThere(target+recordSuffix), removeIfThere(target+partSuffix)); err != nil {
+func create(path, record string, dest fs.FileInfo) (*os.File, error) {
+	if err := cmp.Or(removeIfThere(record), removeIfThere(path)); err != nil {
 		return nil, err
 	}
 	mode := fs.FileMode(0o666)
 	if dest != nil {
-		mode = dest.Mode().Perm()
+		mode = forAnyGroup(dest.Mode().Perm())
 	}
-	return os.OpenFile(target+partSuffix, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
-}
-
-// keepMode undoes the umask. It spares file systems that refuse every chmod.
-func keepMode(file *os.File, mode fs.FileMode) error {
-	if info, err := file.Stat(); err != nil || info.Mode().Perm() == mode {
-		return err
-	}
-	return file.Chmod(mode)
+	return os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
 }
 
 // reopen returns the kept file if its record is for this download and matches
@@ -70,32 +69,47 @@ func (j *job) reopen(ctx context.Context, p *partial) (*os.File, error) {
 	if !ok || j.opts.Size > 0 && (kept.Total >= 0 && kept.Total != j.opts.Size || kept.Bytes > j.opts.Size) {
 		return nil, nil
 	}
-	path := p.target + partSuffix
-	info, _ := existing(path)
+	info, _ := existing(p.path)
 	if info == nil || info.Size() < kept.Bytes {
 		return nil, nil
 	}
 	const ownerAccess = 0o600
 	if mode := info.Mode().Perm(); mode&ownerAccess != ownerAccess { // It took the mode of a read-only dest.
-		_ = os.Chmod(path, mode|ownerAccess)
+		_ = os.Chmod(p.path, mode|ownerAccess)
 	}
-	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	file, err := os.OpenFile(p.path, os.O_RDWR, 0)
 	if err != nil {
 		return nil, err
 	}
-	for p.digest.length < kept.Bytes && err == nil {
-		if err = context.Cause(ctx); err == nil {
-			err = p.digest.step(file, kept.Bytes)
-		}
+	err = p.digest.read(ctx, file, kept.Bytes)
+	intact := err == nil && p.digest.crc == kept.CRC32C
+	if intact {
+		err = file.Truncate(kept.Bytes)
 	}
-	if err == nil && p.digest.crc == kept.CRC32C {
-		if err = file.Truncate(kept.Bytes); err == nil {
-			p.version, p.resumable, p.unbroken, p.done = kept.version(), true, kept.Bytes, kept.Bytes
-			p.version.Checksummed = j.opts.SHA256 != ""
-			return file, nil
-		}
+	if !intact || err != nil {
+		p.digest.reset()
+		_ = file.Close()
+		return nil, err
 	}
-	p.digest.reset()
-	_ = file.Close()
-	return nil, err
+	p.version, p.resumable, p.unbroken, p.done = kept.version(), true, kept.Bytes, kept.Bytes
+	p.version.Checksummed = j.opts.SHA256 != ""
+	return file, nil
+}
+
+// alreadyHas reports whether the file at path, which info describes, is the one that the options name.
+func (j *job) alreadyHas(ctx context.Context, path string, info fs.FileInfo) bool {
+	if info == nil || j.opts.SHA256 == "" || j.opts.Size > 0 && info.Size() != j.opts.Size || j.limit > 0 && info.Size() > j.limit {
+		return false
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	d := &digest{part: new(partial), sha: sha256.New()}
+	if d.read(ctx, file, info.Size()) != nil || hex.EncodeToString(d.sha.Sum(nil)) != j.opts.SHA256 {
+		return false
+	}
+	now, err := file.Stat()
+	return err == nil && now.Size() == info.Size()
 }

@@ -21,15 +21,15 @@ const mostConnections = 64
 // that the body is as long as the server said.
 type Options struct {
 	// Client makes the requests. Nil means a private one, which is closed afterwards.
-	// A retry.Transport in it stands down, so that attempts do not multiply.
+	// A retry.Transport in it makes one attempt for each of ours, so that they do not multiply.
 	Client *http.Client
 	// Header is sent with every request. It may not hold Range or If-Range, and
 	// Accept-Encoding is always "identity".
 	Header http.Header
 	// Timeout limits the whole call; 0 means none.
 	Timeout time.Duration
-	// Redirects is judged on top of Client's own policy, so it can only narrow that.
-	// Not set means AnyHost(10).
+	// Redirects replaces a steady Client's default policy, and can only narrow one that
+	// the client's owner set. Not set means that of redirect.WithPolicy, or AnyHost(10).
 	Redirects redirect.Policy
 	// MaxRetries counts the attempts after the first, for each range alone.
 	MaxRetries int
@@ -38,13 +38,14 @@ type Options struct {
 	BaseDelay, MaxDelay time.Duration
 	// Size is the file's size in bytes; 0 means not known.
 	Size int64
-	// SHA256 is the file's digest as 64 hex digits, in either case; "" means not known.
+	// SHA256 is the file's digest: 64 hex digits in either case, alone, after "sha256:",
+	// or in a line that sha256sum printed. "" means not known.
 	SHA256 string
 	// StallTimeout fails an attempt that gets no byte for this long.
 	// 0 means 60 s, and a negative value never.
 	StallTimeout time.Duration
 	// Connections is how many ranges are fetched side by side, at most 64; 0 means 1.
-	// One is used where the server has no ranges or no strong validator.
+	// One is used where the server has no ranges or no strong validator, or refuses another.
 	Connections int
 	// KeepPartial keeps the start of the file after a failure, so that a later
 	// call, in any process, continues where this one stopped.
@@ -58,9 +59,8 @@ type Options struct {
 func (o Options) normalize() (Options, error) {
 	o.BaseDelay, o.MaxDelay = cmp.Or(o.BaseDelay, time.Second), cmp.Or(o.MaxDelay, 30*time.Second)
 	o.StallTimeout, o.Connections = cmp.Or(o.StallTimeout, time.Minute), cmp.Or(o.Connections, 1)
-	o.Redirects = cmp.Or(o.Redirects, redirect.AnyHost(10))
 	given := o.SHA256
-	o.SHA256 = strings.ToLower(strings.TrimSpace(given))
+	o.SHA256 = digitsOf(given)
 	digest, err := hex.DecodeString(o.SHA256)
 	switch {
 	case given != "" && (err != nil || len(digest) != sha256.Size):
@@ -83,6 +83,22 @@ func (o Options) normalize() (Options, error) {
 	header.Set("Accept-Encoding", "identity")
 	o.Header = header
 	return o, new(o.schedule()).Check()
+}
+
+// digitsOf takes the digest out of "sha256:<hex>", "SHA256 (name) = <hex>" or "<hex>  name".
+func digitsOf(line string) string {
+	line = strings.ToLower(strings.TrimSpace(line))
+	line = strings.TrimPrefix(line, `\`) // So sha256sum marks a name that it escaped.
+	switch {
+	case strings.Contains(line, "\n"):
+		return "" // The sums of several files.
+	case strings.HasPrefix(line, "sha256"), strings.HasPrefix(line, "sha-256"), strings.HasPrefix(line, "sha2-256"):
+		return strings.TrimSpace(line[strings.LastIndexAny(line, ":=")+1:])
+	}
+	if end := strings.IndexAny(line, " \t"); end >= 0 {
+		return line[:end]
+	}
+	return line
 }
 
 func (o Options) schedule() attempt.Schedule {

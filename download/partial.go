@@ -2,9 +2,9 @@ package download
 
 import (
 	"cmp"
-	"encoding/hex"
-	"fmt"
+	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"sync"
 	"time"
@@ -25,12 +25,14 @@ type storage interface {
 	io.Closer
 	Truncate(size int64) error
 	Sync() error
+	Stat() (fs.FileInfo, error)
 }
 
 // partial is "<dest>.part" and what is known of its bytes. Several pieces may
 // write to it at once; its other methods are for one goroutine.
 type partial struct {
-	target   string
+	paths    paths
+	path     string  // paths.part, or a name of this call's own where there are no locks; "" once it is not ours
 	file     storage // nil once closed
 	digest   *digest
 	record   *recordFile // nil without KeepPartial
@@ -43,6 +45,7 @@ type partial struct {
 	unbroken  int64           // the length of the start that has no gap
 	islands   map[int64]int64 // the start and end of each piece beyond that
 	done      int64
+	reported  int64 // the most that done has been since the last restart
 	lastWrite time.Time
 }
 
@@ -84,8 +87,8 @@ func (p *partial) wroteWithin(d time.Duration) bool {
 	return time.Since(p.lastWrite) < d
 }
 
-// distrust keeps the bytes so far from being built on.
-func (p *partial) distrust() {
+// forbidResume keeps the bytes so far from being built on.
+func (p *partial) forbidResume() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.resumable = false
@@ -99,7 +102,8 @@ func (p *partial) change(edit func()) {
 	defer p.reporting.Unlock()
 	p.mu.Lock()
 	edit()
-	done, total := p.done, p.version.Total
+	p.reported = max(p.reported, p.done)
+	done, total := p.reported, p.version.Total
 	p.mu.Unlock()
 	if p.progress != nil {
 		p.progress(done, total)
@@ -115,8 +119,17 @@ func (p *partial) restart(version resume.Version, resumable bool) (err error) {
 	if p.done > 0 {
 		err = cmp.Or(err, p.file.Truncate(0))
 	}
-	p.change(func() { p.version, p.resumable, p.unbroken, p.islands, p.done = version, resumable, 0, nil, 0 })
+	p.change(func() {
+		p.version, p.resumable, p.unbroken, p.islands, p.done, p.reported = version, resumable, 0, nil, 0, 0
+	})
+	p.digest.save() // The record takes its room before the file can fill the disk.
 	return err
+}
+
+// dropIslands keeps only the unbroken start, for one stream to continue. No piece may be writing.
+func (p *partial) dropIslands() error {
+	p.change(func() { p.islands, p.done = nil, p.unbroken })
+	return p.file.Truncate(p.length())
 }
 
 // write stores the next bytes of a piece.
@@ -124,17 +137,27 @@ func (p *partial) write(at *piece, data []byte) error {
 	// A byte that was asked for again may have been hashed, and must stay as it is.
 	known := min(max(p.length()-at.next, 0), int64(len(data)))
 	data, at.next = data[known:], at.next+known
-	if _, err := p.file.WriteAt(data, at.next); err != nil {
-		return fault.Final(err)
-	}
 	from := at.next
+	_, err := p.file.WriteAt(data, from)
+	if err != nil {
+		data, err = data[:p.shortWrite(from, len(data))], fault.Final(err)
+	}
 	at.next += int64(len(data))
 	if file, ok := p.file.(*os.File); ok && from/writeBackEvery != at.next/writeBackEvery {
 		startWriteBack(file, max(at.start, from-from%writeBackEvery), at.next)
 	}
 	p.change(func() { p.advance(at, from) })
-	p.digest.wake()
-	return nil
+	p.digest.wrote(data, from)
+	return err
+}
+
+// shortWrite returns how many bytes of a failed write fitted on the disk. WriteAt's own count leaves them out.
+func (p *partial) shortWrite(offset int64, length int) int64 {
+	info, err := p.file.Stat()
+	if err != nil || info.Size() >= offset+int64(length) {
+		return 0
+	}
+	return max(info.Size()-offset, 0)
 }
 
 func (p *partial) advance(at *piece, from int64) {
@@ -155,51 +178,66 @@ func (p *partial) advance(at *piece, from int64) {
 }
 
 // commit verifies the file, flushes it and puts it in place.
-func (p *partial) commit(wantSHA256 string) (size int64, err error) {
-	if wantSHA256 != "" {
-		if err := p.digest.finish(); err != nil {
-			return 0, err
-		}
-		if got := hex.EncodeToString(p.digest.sha.Sum(nil)); got != wantSHA256 {
-			return 0, fmt.Errorf("%w: SHA-256 is %s, not %s", ErrChecksum, got, wantSHA256)
-		}
-	}
-	p.digest.stop()
-	if err := cmp.Or(p.file.Sync(), p.close()); err != nil {
-		p.distrust() // After a failed flush, what can be read back need not be on the disk.
+func (p *partial) commit() (size int64, err error) {
+	if err := p.digest.verify(); err != nil {
 		return 0, err
 	}
-	if err := os.Rename(p.target+partSuffix, p.target); err != nil {
+	ours, err := p.file.Stat()
+	if err != nil {
 		return 0, err
 	}
-	p.distrust()
-	syncFolder(p.target)
+	err = p.file.Sync()
+	if unsupported(err) {
+		err = nil
+	}
+	if err := cmp.Or(err, p.close()); err != nil {
+		p.forbidResume() // After a failed flush, what can be read back need not be on the disk.
+		return 0, err
+	}
+	// A lock may not reach across the machines that share a folder.
+	if found, err := os.Lstat(p.path); err != nil || !os.SameFile(ours, found) {
+		p.path = ""
+		return 0, cmp.Or(err, errors.New("another process replaced the partial file"))
+	}
+	if err := os.Rename(p.path, p.paths.target); err != nil {
+		return 0, err
+	}
+	p.path = ""
+	syncFolder(p.paths.target)
 	return p.unbroken, nil
 }
 
-// leave cleans up after success or failure. With keep, it leaves the unbroken
+// cleanUp follows success or failure. With keep, it leaves the unbroken
 // start and its record, if a later call could build on them.
-func (p *partial) leave(keep bool) {
+func (p *partial) cleanUp(keep bool) {
 	_, resumable := p.source()
-	if keep = keep && resumable && p.length() > 0; keep && p.file != nil {
-		_ = p.digest.finish() // If this fails, an earlier record still holds.
+	keep = keep && resumable && p.length() > 0 && p.path != ""
+	if keep && p.file != nil {
 		_ = p.file.Truncate(p.length())
+		_ = p.digest.finish() // If this fails, an earlier record still holds.
 	}
 	p.digest.stop()
 	_ = p.close()
-	if p.record != nil {
+	if keep {
 		p.record.close()
+		if p.path != p.paths.part {
+			_ = os.Rename(p.path, p.paths.part)
+		}
+		return
 	}
-	if !keep {
-		_ = os.Remove(p.target + recordSuffix)
-		_ = os.Remove(p.target + partSuffix)
+	if p.record != nil {
+		_ = p.record.remove()
+	}
+	if p.path != "" {
+		_ = os.Remove(p.path)
 	}
 }
 
 func (p *partial) close() error {
 	file := p.file
-	if p.file = nil; file == nil {
+	if file == nil {
 		return nil
 	}
+	p.file = nil
 	return file.Close()
 }

@@ -1,7 +1,6 @@
 package download
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -38,7 +37,8 @@ func (r record) version() resume.Version {
 // urlDigest leaves out the password, which a digest would not hide from guessing.
 func urlDigest(u *url.URL) string {
 	bare := *u
-	if bare.Fragment, bare.RawFragment = "", ""; u.User != nil {
+	bare.Fragment, bare.RawFragment = "", ""
+	if u.User != nil {
 		bare.User = url.User(u.User.Username())
 	}
 	sum := sha256.Sum256([]byte(bare.String()))
@@ -47,7 +47,8 @@ func urlDigest(u *url.URL) string {
 
 // recordFile is "<dest>.part.json" for one download.
 type recordFile struct {
-	path, url, sha256 string
+	path                  string
+	url, resource, sha256 string // digests of this call's URL, of that without its query, and of the file
 
 	file  *os.File // open from the first store on
 	saved record
@@ -64,14 +65,20 @@ func (f *recordFile) load() (r record, ok bool) {
 		return r, false
 	}
 	defer file.Close()
-	if json.NewDecoder(io.LimitReader(file, longest)).Decode(&r) != nil {
-		return r, false
+	err = json.NewDecoder(io.LimitReader(file, longest)).Decode(&r)
+	return r, err == nil && r.Format == recordFormat && r.Bytes > 0 && (r.Total == -1 || r.Bytes <= r.Total) && f.sameFile(r)
+}
+
+// sameFile reports whether r is of the file that this call is for.
+func (f *recordFile) sameFile(r record) bool {
+	switch {
+	case f.sha256 == "": // If r has one, its parts were joined on the strength of a checksum that nobody would now check.
+		return r.Strong && r.URL == f.url && r.SHA256 == ""
+	case r.SHA256 == f.sha256:
+		return true
+	default:
+		return r.Strong && (r.URL == f.url || r.SHA256 == "" && r.Resource == f.resource)
 	}
-	proven := r.Strong || r.SHA256 != "" && r.SHA256 == f.sha256
-	if r.SHA256 != "" && f.sha256 == "" {
-		proven = false // Its parts were taken on the strength of a checksum that nobody would now check.
-	}
-	return r, r.Format == recordFormat && r.URL == f.url && proven && r.Bytes > 0 && (r.Total == -1 || r.Bytes <= r.Total)
 }
 
 // store overwrites the record in one write, which a kill cannot tear. load
@@ -92,10 +99,11 @@ func (f *recordFile) store(v resume.Version, length int64, crc uint32) error {
 		return err
 	}
 	n, err := f.file.WriteAt(append(text, '\n'), 0)
-	if err = cmp.Or(err, f.file.Truncate(int64(n))); err == nil {
-		f.saved = r
+	if err != nil {
+		return err
 	}
-	return err
+	f.saved = r
+	return f.file.Truncate(int64(n))
 }
 
 func (f *recordFile) close() {

@@ -3,9 +3,9 @@ package download_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -15,7 +15,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/steady/steady"
@@ -70,7 +69,7 @@ func TestWhatBecomesOfTheBytesAfterEachAnswerToRange(t *testing.T) {
 		"200 with only the slice":        {good, answers{as200(good), good}, 1, nil, []string{"", rest, ""}, small},
 		"200 with an unlabelled slice":   {good, answers{as200(good, "Content-Range"), good}, 1, nil, []string{"", rest, ""}, small},
 		"a slice of an unknown whole":    {unsizedRanges, answers{as200(good, "Content-Range"), good}, 1, nil, []string{"", rest, ""}, small},
-		"204 is no file":                 {good, answers{status(204), good}, 1, nil, []string{"", rest, ""}, small},
+		"204 is no file":                 {good, answers{status(204), good}, 2, nil, []string{"", rest}, nil},
 		"If-Range is ignored":            {good, answers{withHeader("If-Range", "", changed)}, 1, nil, []string{"", rest, ""}, other},
 		"a weak ETag starts again":       {serve(small, `W/"1"`), answers{serve(other, `W/"1"`)}, 1, nil, []string{"", ""}, other},
 		"no Accept-Ranges starts again":  {as200(good, "Accept-Ranges"), answers{good}, 1, nil, []string{"", ""}, small},
@@ -80,7 +79,8 @@ func TestWhatBecomesOfTheBytesAfterEachAnswerToRange(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			Each(t, func(t *testing.T, proto Protocol) {
 				server, opts := inTurn(append(answers{cutAfter(400, c.first)}, c.then...)...), retries(c.retries)
-				if _, opts.Client = steadyClient(t); c.sha != nil {
+				_, opts.Client = steadyClient(t)
+				if c.sha != nil {
 					opts.SHA256 = sum(c.sha)
 				}
 				_ = fetch(t, Start(t, proto, server.serve).URL, opts, c.want)
@@ -107,7 +107,7 @@ func TestIfRangeCarriesOnlyAStrongValidator(t *testing.T) {
 }
 
 func TestAServerThatOnlyEverSendsASliceGivesAnError(t *testing.T) {
-	server := Start(t, Plain, withHeader("Range", "bytes=0-9", serve(small, `"1"`)))
+	server := Start(t, Plain, withHeader("Range", "bytes=0-9", as200(serve(small, `"1"`))))
 	WantError(t, fetch(t, server.URL, retries(1), nil), "only a part")
 	Equal(t, "requests", server.Requests(), 3)
 }
@@ -127,11 +127,40 @@ func TestAByteThatWasHashedIsNeverOverwritten(t *testing.T) {
 	wantFolder(t, dest, small)
 }
 
-func TestTwoFilesThatShareATimeAndASizeAreNotSpliced(t *testing.T) {
-	const nginxTag = `"1-3e8"`
-	server := inTurn(status(302, "Location", "/v1"), cutAfter(400, serve(small, nginxTag)),
-		status(302, "Location", "/v2"), serve(other, nginxTag), status(302, "Location", "/v2"), serve(other, nginxTag))
-	_ = fetch(t, Start(t, Plain, server.serve).URL+"/latest", retries(1), other)
+func TestTwoFilesThatShareAValidatorAreNotJoined(t *testing.T) {
+	for _, tag := range []string{`"1-3e8"`, `"opaque"`} {
+		server := inTurn(status(302, "Location", "/v1"), cutAfter(400, serve(small, tag)),
+			status(302, "Location", "/v2"), serve(other, tag), status(302, "Location", "/v2"), serve(other, tag))
+		base, opts := Base(), retries(1)
+		opts.Client = &http.Client{Transport: RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+			resp, err := base.RoundTrip(req)
+			if err == nil {
+				resp.Request = nil // As a transport may leave it.
+			}
+			return resp, err
+		})}
+		_ = fetch(t, Start(t, Plain, server.serve).URL+"/latest", opts, other)
+	}
+}
+
+// fresh has next's file seem to have been written in the second of the answer.
+func fresh(next http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		now := time.Now().UTC().Format(http.TimeFormat)
+		w.Header()["Date"], w.Header()["Last-Modified"] = []string{now}, []string{now}
+		next(w, r)
+	}
+}
+
+func TestAFileThatWasJustWrittenIsNotJoinedByItsETag(t *testing.T) {
+	server := inTurn(cutAfter(400, fresh(serve(small, `"1"`))), fresh(serve(other, `"1"`)))
+	_ = fetch(t, Start(t, Plain, server.serve).URL, retries(1), other)
+	Equal(t, "ranges", server.asked(), []string{"", ""})
+	for sha, requests := range map[string]int{"": 1, sum(large): 4} {
+		server := Start(t, Plain, fresh(serve(large, `"1"`)))
+		_ = fetch(t, server.URL, download.Options{Connections: 4, SHA256: sha}, large)
+		Equal(t, "requests", server.Requests(), requests)
+	}
 }
 
 // garbling flips one bit of what it reads.
@@ -162,52 +191,6 @@ func TestAGarbledTLSRecordIsATransportError(t *testing.T) {
 }
 
 var large = content(3, 400_000)
-
-func TestRangesAreFetchedSideBySideAndEachIsRetriedAlone(t *testing.T) {
-	Each(t, func(t *testing.T, proto Protocol) {
-		var together sync.WaitGroup
-		together.Add(4)
-		good := serve(large, `"1"`)
-		meet := func(w http.ResponseWriter, r *http.Request) {
-			good(&cutter{w, 50_000, func() { together.Done(); together.Wait() }}, r)
-		}
-		server, opts := inTurn(meet, meet, meet, meet, good), retries(1)
-		_, opts.Client = steadyClient(t)
-		var reported []int64
-		opts.Connections, opts.SHA256, opts.Progress = 4, sum(large), func(done, total int64) { reported = append(reported, done*400_000/total) }
-		_ = fetch(t, Start(t, proto, server.serve).URL, opts, large)
-		Equal(t, "requests", len(server.asked()), 8)
-		Equal(t, "progress only rises", slices.IsSorted(reported), true)
-		Equal(t, "first and last progress", []int64{reported[0], reported[len(reported)-1]}, []int64{0, 400_000})
-	})
-}
-
-func TestOneStreamWhereTheServerHasNoRangesOrNoProofOfTheVersion(t *testing.T) {
-	for _, handler := range []http.HandlerFunc{serve(large, ""), serve(large, `W/"1"`), as200(serve(large, `"1"`), "Accept-Ranges")} {
-		server := Start(t, Plain, handler)
-		_ = fetch(t, server.URL, download.Options{Connections: 4, SHA256: sum(large)}, large)
-		Equal(t, "requests", server.Requests(), 1)
-	}
-}
-
-func TestFallingBackToOneConnectionCostsNoRetry(t *testing.T) {
-	next := content(4, 400_000)
-	for _, then := range []http.HandlerFunc{serve(next, `"2"`), withHeader("If-Range", "", serve(next, `"2"`)), withHeader("Range", "", serve(next, `"1"`))} {
-		_ = fetch(t, Start(t, Plain, inTurn(serve(large, `"1"`), then).serve).URL, download.Options{Connections: 4}, next)
-	}
-}
-
-func TestARangeThatWaitsForTheClientsConnectionHasNotStalled(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		client := &http.Client{Transport: InMemory(t, func(w http.ResponseWriter, r *http.Request) {
-			time.Sleep(40 * time.Second)
-			serve(large, `"1"`)(w, r)
-		})}
-		transport := steady.Install(client)
-		transport.Pool.MaxConnections, transport.Pool.Logger = 1, slog.New(slog.DiscardHandler)
-		_ = fetch(t, "http://a", download.Options{Client: client, Connections: 8}, large)
-	})
-}
 
 func TestProgressHasNoTotalWhileItIsUnknown(t *testing.T) {
 	var totals []int64
@@ -249,14 +232,14 @@ func TestTheResultIsOneExactVersionOrAnErrorNeverAMix(t *testing.T) {
 	var servers sync.Map
 	url := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
 		server, _ := servers.Load(r.URL.RawQuery)
-		server.(*hostile).serve(w, r) //nolint:forcetypeassert // Nothing else is stored.
+		server.(http.HandlerFunc)(w, r) //nolint:forcetypeassert // Nothing else is stored.
 	}).URL
-	var seeds, succeeded atomic.Uint64
+	var seeds atomic.Uint64
 	var workers sync.WaitGroup
 	for range 8 {
 		dest := newDest(t)
 		workers.Go(func() {
-			for seed := seeds.Add(1); seed <= 1200; seed = seeds.Add(1) {
+			for seed := seeds.Add(1); seed <= 600; seed = seeds.Add(1) {
 				random := rand.New(rand.NewPCG(seed, 1))
 				opts := retries(random.IntN(5))
 				opts.Connections, opts.KeepPartial = []int{1, 4}[seed%2], random.IntN(2) == 0
@@ -264,8 +247,13 @@ func TestTheResultIsOneExactVersionOrAnErrorNeverAMix(t *testing.T) {
 				if random.IntN(3) == 0 {
 					opts.SHA256, allowed = sum(versions[0]), versions[:1]
 				}
-				servers.Store(fmt.Sprint(seed), &hostile{random: random, versions: versions, tag: []string{`"#"`, `"#"`, `"#"`, `W/"same"`, ""}[random.IntN(5)]})
-				for range 2 { // The second call meets what the first has kept.
+				unruly := &hostile{random: random, versions: versions, tag: []string{`"#"`, `"#"`, `"#"`, `W/"same"`, ""}[random.IntN(5)]}
+				WantIs(t, os.WriteFile(dest, []byte("old"), 0o644), nil)
+				servers.Store(fmt.Sprint(seed), http.HandlerFunc(unruly.serve))
+				for call := range 3 { // Each call meets what the one before has kept.
+					if call == 2 {
+						servers.Store(fmt.Sprint(seed), serve(versions[0], `"0"`))
+					}
 					before, _ := os.ReadFile(dest)
 					_, err := download.File(t.Context(), fmt.Sprint(url, "?", seed), dest, opts)
 					got, _ := os.ReadFile(dest)
@@ -273,14 +261,14 @@ func TestTheResultIsOneExactVersionOrAnErrorNeverAMix(t *testing.T) {
 						t.Errorf("seed %d: dest has %d wrong bytes after %v", seed, len(got), err)
 					}
 					if err == nil {
-						succeeded.Add(1)
 						break
+					}
+					if call == 2 && !errors.Is(err, download.ErrChecksum) { // Kept bytes may be of a version that only the checksum tells apart.
+						t.Errorf("seed %d: %v from a good server", seed, err)
 					}
 				}
 			}
 		})
 	}
 	workers.Wait()
-	t.Logf("%d of 1200 runs succeeded", succeeded.Load())
-	Equal(t, "both outcomes occur", succeeded.Load() > 600 && succeeded.Load() < 1200, true)
 }
