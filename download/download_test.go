@@ -21,7 +21,6 @@ import (
 	"github.com/steady/steady"
 	"github.com/steady/steady/capped"
 	"github.com/steady/steady/download"
-	"github.com/steady/steady/internal/fault"
 	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/pool"
 	"github.com/steady/steady/redirect"
@@ -153,7 +152,7 @@ func TestSilenceFailsTheAttemptButATrickleDoesNot(t *testing.T) {
 		_ = fetch(t, "http://a", opts, small)
 		err := fetch(t, "http://a", opts, nil)
 		WantError(t, err, "stalled: no byte for 1m0s")
-		WantIs(t, err, fault.ErrStalled)
+		WantIs(t, err, retry.ErrStalled)
 		opts.StallTimeout, opts.Timeout = -1, time.Hour
 		WantError(t, fetch(t, "http://a", opts, nil), "1 attempt: context deadline exceeded")
 	})
@@ -276,6 +275,22 @@ func TestARequestThatMiddlewareMakesKeepsItsOwnRetriesCapAndPolicy(t *testing.T)
 		return s.RoundTrip(req)
 	})}
 	_ = fetch(t, Start(t, Plain, serve(small, "")).URL, download.Options{Client: client}, small)
+}
+
+func TestATrackerSeesEachAttemptAndItsAddress(t *testing.T) {
+	_, client := steadyClient(t)
+	for _, client := range []*http.Client{nil, client, {Transport: Base()}} {
+		url, opts := Start(t, Plain, inTurn(status(503), cutAfter(10, serve(small, `"1"`)), serve(small, `"1"`)).serve).URL, retries(2)
+		opts.Client = client
+		ctx, tracker := retry.Track(t.Context())
+		_, err := download.File(ctx, url, newDest(t), opts)
+		WantIs(t, err, nil)
+		var story []string
+		for _, a := range tracker.History() {
+			story = append(story, fmt.Sprint("http://", a.Address, " ", a.StatusCode, a.Err != nil))
+		}
+		Equal(t, "history", story, []string{url + " 503 true", url + " 200 true", url + " 206 false"})
+	}
 }
 
 func TestANameThatDoesNotExistIsRetried(t *testing.T) {

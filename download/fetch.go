@@ -54,7 +54,8 @@ func (j *job) attempt(ctx context.Context) attempt.Outcome {
 		case parallel:
 			j.opts.Connections = 1
 		case j.restarted:
-			return attempt.Outcome{Err: outcome.Err, Again: true}
+			outcome.Again = true
+			return outcome
 		default:
 			j.restarted = true
 		}
@@ -70,12 +71,14 @@ func (j *job) fetchRest(ctx context.Context) (outcome attempt.Outcome, parallel 
 	}
 	defer r.close()
 	if err := j.accept(r, start); err != nil {
-		return outcomeOf(err), false
+		return r.outcome(err), false
 	}
 	version, resumable := j.part.source()
 	if j.opts.Connections > 1 && resumable && (version.Strong || version.HasStrongETag()) && version.Total >= 0 {
 		if pieces := split(r.span.Start, version.Total, j.opts.Connections); pieces.count > 1 {
-			return j.fetchPieces(ctx, pieces, r), true
+			outcome = j.fetchPieces(ctx, pieces, r)
+			outcome.Entry = r.entry
+			return outcome, true
 		}
 	}
 	rest := &piece{start: r.span.Start, next: r.span.Start, end: -1}
@@ -84,7 +87,7 @@ func (j *job) fetchRest(ctx context.Context) (outcome attempt.Outcome, parallel 
 		err = nil
 		j.part.setTotal(rest.next)
 	}
-	return outcomeOf(err), false
+	return r.outcome(err), false
 }
 
 func (j *job) provenByChecksum() bool { return j.opts.SHA256 != "" && j.part.digest.verify() == nil }

@@ -94,15 +94,16 @@ func (j *job) fetchPieces(ctx context.Context, plan plan, first *response) attem
 		return attempt.Outcome{Err: err}
 	}
 	if usedUp {
-		pause, _ := j.loop.Pause(0, g.failure.Response, time.Now()) // The server may still count the transfers that we closed.
-		layer.Wait(ctx, nil, pause)
+		// The server may still count the transfers that we have just closed.
+		pause := max(j.opts.BaseDelay, j.loop.Asked(g.failure.Response, time.Now()))
+		layer.Wait(ctx, nil, min(pause, j.opts.MaxDelay))
 		return attempt.Outcome{Err: context.Cause(ctx)}
 	}
 	if err == nil {
 		p.end = -1
 		err = j.copyBody(first, p)
 	}
-	return outcomeOf(err)
+	return first.outcome(err)
 }
 
 func (g *pieceGroup) countAnswer() {
@@ -111,7 +112,8 @@ func (g *pieceGroup) countAnswer() {
 	}
 }
 
-// work fetches p, whose transfer so far ended with err, and then further pieces while there are any.
+// work fetches the rest of p, and then further pieces while there are any.
+// err is how the first response ended, if p was read from that.
 func (g *pieceGroup) work(p *piece, err error, answered func()) {
 	defer answered()
 	for {
@@ -120,8 +122,8 @@ func (g *pieceGroup) work(p *piece, err error, answered func()) {
 			outcome, refused = g.fetchPiece(p, answered)
 			return outcome
 		}
-		outcome := outcomeOf(err)
-		if err == nil {
+		outcome := g.first.outcome(err)
+		if err == nil && p.next < p.end {
 			outcome = try()
 		}
 		loop := g.job.loop // Each piece starts with the retries that are left.
@@ -154,15 +156,15 @@ func (g *pieceGroup) fail(outcome attempt.Outcome, refused bool, retries int) {
 // fetchPiece makes one attempt at the rest of p.
 func (g *pieceGroup) fetchPiece(p *piece, answered func()) (outcome attempt.Outcome, refused bool) {
 	version, _ := g.job.part.source()
-	for p.next < p.end {
-		r, outcome := g.job.get(g.ctx, p.next, p.end, answered)
-		if r == nil && outcome.Response == nil {
-			return outcome, true
+	for p.next < p.end && outcome.Err == nil {
+		r, failure := g.job.get(g.ctx, p.next, p.end, answered)
+		if r == nil && failure.Response == nil {
+			return failure, true
 		}
 		if r == nil {
 			// No pause is needed while the first response can still bring the whole file.
-			outcome.Again = outcome.Again && g.firstClosed.Load()
-			return outcome, outcome.Response.StatusCode/100 != 2
+			failure.Again = failure.Again && g.firstClosed.Load()
+			return failure, failure.Response.StatusCode/100 != 2
 		}
 		answered()
 		err := r.continues(version, p.next)
@@ -170,9 +172,7 @@ func (g *pieceGroup) fetchPiece(p *piece, answered func()) (outcome attempt.Outc
 			err = g.job.copyBody(r, p)
 		}
 		r.close()
-		if err != nil {
-			return outcomeOf(err), false
-		}
+		outcome = r.outcome(err)
 	}
-	return attempt.Outcome{}, false
+	return outcome, false
 }

@@ -26,6 +26,7 @@ type response struct {
 	span   resume.Span // what it holds; End and Total are -1 if unknown
 	body   io.Reader
 	cancel context.CancelCauseFunc
+	entry  *attempt.Entry // nil without a retry.Tracker
 }
 
 // stalledError is fault.ErrStalled with the limit in its text.
@@ -35,24 +36,29 @@ func (e stalledError) Error() string { return "stalled: no byte for " + time.Dur
 func (stalledError) Unwrap() error   { return fault.ErrStalled }
 func (stalledError) Timeout() bool   { return true }
 
-// outcomeOf retries what package retry does, and also a name that does not exist.
-func outcomeOf(err error) attempt.Outcome {
+// outcome is that of r's request, if it ended with err. It retries what package
+// retry does, and also a name that does not exist.
+func (r *response) outcome(err error) attempt.Outcome {
 	_, lookup := errors.AsType[*net.DNSError](err)
-	return attempt.Outcome{Err: err, Again: lookup || fault.Network(err)}
+	return attempt.Outcome{Err: err, Again: lookup || fault.Network(err), Entry: r.entry}
 }
 
 // get asks for the bytes from start to end, or without a Range if start is -1. If the answer holds
 // none, it returns nil and the outcome. onQueue, if set, is called if the request stands at a pool's limit.
 func (j *job) get(ctx context.Context, start, end int64, onQueue func()) (*response, attempt.Outcome) {
+	r := new(response)
+	if tally := attempt.TallyOf(ctx); tally != nil {
+		ctx, r.entry = attempt.Follow(ctx, tally)
+	}
 	req := j.newRequest(ctx)
 	req.Header = req.Header.Clone() // The client adds its cookies.
 	if start >= 0 {
 		version, _ := j.part.source()
 		version.SetRange(req.Header, start, end)
 	}
-	r, err := j.send(req, onQueue)
+	err := j.send(r, req, onQueue)
 	if err != nil {
-		return nil, outcomeOf(err)
+		return nil, r.outcome(err)
 	}
 	code := r.StatusCode
 	switch code {
@@ -72,18 +78,18 @@ func (j *job) get(ctx context.Context, start, end int64, onQueue func()) (*respo
 	} else if code/100 == 2 {
 		err = fmt.Errorf("%w: the answer is not the file", err)
 	}
-	return nil, attempt.Outcome{Response: r.Response, Err: err, Again: code/100 == 5 || code == http.StatusTooManyRequests}
+	return nil, attempt.Outcome{Response: r.Response, Err: err, Again: code/100 == 5 || code == http.StatusTooManyRequests, Entry: r.entry}
 }
 
-// send makes one request, and cancels it if its head or body stalls.
-func (j *job) send(req *http.Request, onQueue func()) (*response, error) {
+// send fills r with the answer to req, and cancels it if its head or body stalls.
+func (j *job) send(r *response, req *http.Request, onQueue func()) error {
 	call, link := layer.BeginCancelable(req), new(layer.Attempt)
 	call.Retried, call.Uncapped, call.Judge, call.Attempt = true, true, j.redirects, link
 	var timer *attempt.StallTimer
 	var answered atomic.Bool
 	timer = attempt.NewStallTimer(j.opts.StallTimeout, func() {
 		// Only our pool tells of its queue. Elsewhere, a range may be waiting for the connection of one that is busy.
-		if !answered.Load() && link.Report().Address == "" && j.part.wroteWithin(j.opts.StallTimeout) && onQueue != nil {
+		if !answered.Load() && link.Report().Address == "" && j.part.wroteWithin(j.opts.StallTimeout) {
 			timer.Start()
 			return
 		}
@@ -107,14 +113,15 @@ func (j *job) send(req *http.Request, onQueue func()) (*response, error) {
 		err = cmp.Or(context.Cause(call.Request.Context()), origin.RedactError(err))
 	}
 	resp, err = call.End(resp, err)
+	r.entry.End(link.Report(), resp, err)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	r := &response{Response: resp, body: timer.Reader(resp), cancel: call.Cancel}
+	r.Response, r.body, r.cancel = resp, timer.Reader(resp), call.Cancel
 	if resp.ContentLength >= 0 {
 		r.body = &lengthGuard{r.body, resp.ContentLength}
 	}
-	return r, nil
+	return nil
 }
 
 // continues accepts r as the part of version that begins at start.
