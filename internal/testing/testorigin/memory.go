@@ -14,7 +14,7 @@ import (
 // and returns a transport that reaches it for every http URL.
 func InMemory(tb testing.TB, handler http.HandlerFunc, tune ...func(*http.Server)) *http.Transport {
 	tb.Helper()
-	listener := &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
+	listener := newPipeListener()
 	server := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}
 	server.Protocols = new(http.Protocols)
 	server.Protocols.SetHTTP1(true)
@@ -30,6 +30,15 @@ func InMemory(tb testing.TB, handler http.HandlerFunc, tune ...func(*http.Server
 	return &http.Transport{DialContext: listener.dial}
 }
 
+// ScriptInMemory is [Script] over net.Pipe. The transport reaches it for every URL.
+func ScriptInMemory(tb testing.TB, p Protocol, serve func(*Conn)) (*Scripted, *http.Transport) {
+	listener, base := newPipeListener(), Base()
+	base.DialContext = listener.dial
+	s := ScriptOn(tb, listener, p, serve)
+	s.URL = p.Scheme() + "://example.com"
+	return s, base
+}
+
 // SpeakHTTP2 makes base use HTTP/2 without TLS.
 func SpeakHTTP2(base *http.Transport) {
 	base.Protocols = new(http.Protocols)
@@ -40,6 +49,10 @@ type pipeListener struct {
 	conns  chan net.Conn
 	closed chan struct{}
 	once   sync.Once
+}
+
+func newPipeListener() *pipeListener {
+	return &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
 }
 
 func (l *pipeListener) dial(ctx context.Context, _, _ string) (net.Conn, error) {

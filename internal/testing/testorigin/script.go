@@ -21,7 +21,7 @@ type Scripted struct {
 // Conn is the server's end of a scripted connection.
 type Conn struct {
 	net.Conn               // decrypted, under TLS
-	Raw      *net.TCPConn  // the socket
+	Raw      *net.TCPConn  // the socket; nil in memory
 	In       *bufio.Reader // reads from Conn
 	Index    int           // 0 for the server's first connection
 	server   *Scripted
@@ -35,7 +35,7 @@ func Script(tb testing.TB, p Protocol, serve func(*Conn)) *Scripted {
 }
 
 // ScriptOn is [Script] on a given listener.
-func ScriptOn(tb testing.TB, listener *net.TCPListener, p Protocol, serve func(*Conn)) *Scripted {
+func ScriptOn(tb testing.TB, listener net.Listener, p Protocol, serve func(*Conn)) *Scripted {
 	s := &Scripted{URL: p.Scheme() + "://" + listener.Addr().String()}
 	var config *tls.Config
 	switch p {
@@ -45,15 +45,19 @@ func ScriptOn(tb testing.TB, listener *net.TCPListener, p Protocol, serve func(*
 	case HTTP2:
 		config = ServerTLS("h2")
 	}
+	if _, inMemory := listener.(*pipeListener); inMemory && config != nil {
+		config.SessionTicketsDisabled = true // Both ends of an unbuffered pipe would write at once.
+	}
 	var running sync.WaitGroup
 	over := make(chan struct{})
 	running.Go(func() {
 		for {
-			raw, err := listener.AcceptTCP()
+			raw, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			c := &Conn{Conn: raw, Raw: raw, Index: int(s.accepted.Add(1)) - 1, server: s}
+			c := &Conn{Conn: raw, Index: int(s.accepted.Add(1)) - 1, server: s}
+			c.Raw, _ = raw.(*net.TCPConn)
 			if config != nil {
 				c.Conn = tls.Server(raw, config)
 			}
