@@ -5,6 +5,7 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -176,7 +177,9 @@ func (c *HTTP2) failure(r *Request, err error) Failure {
 	}
 	failure := Failure{Err: err, Reason: Failed}
 	switch {
-	case fault.Shunned(err):
+	case fault.Unsent(err) && !fault.RefusedStream(err),
+		strings.HasPrefix(err.Error(), "http2: Transport received Server's graceful shutdown GOAWAY"),
+		strings.HasPrefix(err.Error(), "http2: client conn not usable"):
 		failure.Stage = TurnedAway
 	case fault.RefusedStream(err):
 		failure.Stage = Refused

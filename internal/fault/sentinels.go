@@ -25,10 +25,3 @@ func TooSlow(cause error) bool {
 	_, ours := errors.AsType[Timeout](cause)
 	return ours || errors.Is(cause, ErrOvertaken)
 }
-
-// Transient marks err as a failure of the connection, for [Network], and leaves its message alone.
-func Transient(err error) error { return transient{err} }
-
-type transient struct{ error }
-
-func (e transient) Unwrap() error { return e.error }
