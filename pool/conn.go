@@ -2,195 +2,263 @@ package pool
 
 import (
 	"errors"
-	"net/http"
 	"time"
 
-	"github.com/steady/steady/internal/exchange"
+	"github.com/steady/steady/internal/conn"
+	"github.com/steady/steady/internal/fault"
 	"github.com/steady/steady/keepalive"
 )
+
+// drainTime is how long a connection that takes no new request still holds its slot.
+const drainTime = time.Second
 
 // errNotKept goes to httptrace's PutIdleConn.
 var errNotKept = errors.New("http: putIdleConn: the pool did not keep the connection")
 
-// conn is a connection and its slot. It has at most one user if it is HTTP/1.1.
-type conn struct {
-	pool  *Transport
-	site  *site
-	route route
-	http1 *exchange.HTTP1 // one of these two is set once it is dialed
-	http2 *exchange.HTTP2
+// pooledConn is a connection and its slot, from the start of its dial. It implements conn.Owner.
+type pooledConn struct {
+	transport *Transport
+	pool      *originPool
+	dest      *destination
+	dial      *pendingDial // until it has ended
+	engine    conn.Conn    // from then on
+	address   string       // of its peer
 
-	serial uint64 // rises with each connection
-	state  connState
-	reason exchange.Reason // why it was retired
-	users  int
-	used   bool
-	age    keepalive.Idle[*conn]
+	state    connState
+	reason   conn.Reason // why it was retired
+	serial   uint64      // rises with each connection
+	users    int
+	limit    int // on users, as its engine last said
+	used     bool
+	detached bool // it no longer takes a slot
+	age      keepalive.Idle[*pooledConn]
 
-	inSite    node[conn] // site.conns
-	available node[conn] // site.idle or site.shared
-	inIdle    node[conn] // Transport.idle
+	expected  int          // what limit will soon be, while it is in pool.coming
+	followers list[waiter] // wait for that room
+	overdue   bool         // its dial, or that room, has taken too long
+	timer     *time.Timer  // for overdue or, once retired, for detached
+
+	inConns, inReady, inComing node[pooledConn] // of its originPool
+	inIdle                     node[pooledConn] // Transport.idle
 }
 
 type connState uint8
 
 const (
-	unborn  connState = iota // still with its dial
-	serving                  // may be given to a request
-	retired                  // closes when its last user leaves
-	closed                   // closed, or in Transport.doomed
+	dialing connState = iota
+	serving           // may be given to a request
+	retired           // closes when its last user leaves
+	closed            // closed, or in Transport.toClose
 )
 
-// lease is one request's hold on a connection.
+// lease is one request's room on a connection.
 type lease struct {
-	conn   *conn
-	use    exchange.Use
-	reason exchange.Reason // after a failure
-	died   bool            // and the connection was to blame
+	conn     *pooledConn
+	use      conn.Use
+	answered uint64 // conn.dest.answered at the time
 }
 
-func (c *conn) roundTrip(r *exchange.Request, use exchange.Use) (*http.Response, exchange.Failure) {
-	if c.http2 != nil {
-		return c.http2.RoundTrip(r, use)
+// Release implements conn.Owner.
+func (c *pooledConn) Release(ending conn.Ending) (err error) {
+	t, p, now := c.transport, c.pool, time.Now()
+	if ending.Reason == conn.Died || ending.Reason == conn.Canceled && fault.TooSlow(ending.Err) {
+		c.blame()
 	}
-	return c.http1.RoundTrip(r, use)
-}
-
-func (c *conn) closeSocket() {
-	if c.http2 != nil {
-		c.http2.Close()
-	} else {
-		c.http1.Close()
-	}
-}
-
-func (c *conn) openBodies() int {
-	if c.http2 != nil {
-		return c.http2.OpenBodies()
-	}
-	return c.http1.OpenBodies()
-}
-
-// Release implements exchange.Slot.
-func (c *conn) Release(ending exchange.Ending) (err error) {
-	t, now := c.pool, time.Now()
 	t.mu.Lock()
-	t.endUse(c, ending, now)
-	if t.update(c, now); c.state != serving {
+	p.watch.account(p, now)
+	c.users--
+	p.users--
+	if ending.Stage != conn.Final {
+		p.resending++ // The request keeps its turn until Transport.send has decided.
+	}
+	t.noteEnding(c, ending, now)
+	t.update(c, ending.Reason, now)
+	if c.state != serving {
 		err = errNotKept
 	}
 	t.unlock()
-	if ending.Reason == exchange.Leaked {
+	if ending.Reason == conn.Leaked {
 		t.logger().Warn("pool: a response body was never closed; close every body to free its connection at once",
-			"origin", c.site.origin.String())
+			"origin", p.origin.String())
 	}
 	return err
 }
 
-// Changed implements exchange.Slot.
-func (c *conn) Changed() {
-	t, now := c.pool, time.Now()
+func (t *Transport) noteEnding(c *pooledConn, ending conn.Ending, now time.Time) {
+	timedOut := ending.Silent && fault.TooSlow(ending.Err) && !errors.Is(ending.Err, fault.ErrOvertaken)
+	foundDead := ending.Stage != conn.Final && c.engine.Status().Closed && (ending.Reason == conn.Died || ending.Reason == conn.Stale)
+	if timedOut {
+		t.retire(c, conn.Canceled)
+	}
+	if (timedOut || foundDead) && c.age.LastUsed.After(c.age.Created) {
+		t.dropIdleLike(c)
+	}
+	if ending.Reason != conn.Unused {
+		c.age.LastUsed, c.age.ServerLimit = now, ending.ServerLimit
+	}
+	if ending.Reason == conn.Finished {
+		c.dest.answered++
+	}
+}
+
+// Changed implements conn.Owner.
+func (c *pooledConn) Changed() {
+	t, now := c.transport, time.Now()
 	t.mu.Lock()
-	if c.state != unborn {
-		t.update(c, now)
+	if c.state != dialing {
+		t.update(c, conn.Stale, now)
 	}
 	t.unlock()
 }
 
-// lend adds a user to c. An HTTP/2 stream must have been reserved.
-func (t *Transport) lend(c *conn, need *demand, now time.Time) lease {
-	use := exchange.Use{Reused: c.used}
+// lend adds a user to c, which has room.
+func (t *Transport) lend(c *pooledConn, need *demand, now time.Time) lease {
+	p, use := c.pool, conn.Use{Reused: c.used}
 	if c.inIdle.in != nil {
 		use.WasIdle, use.IdleFor = true, max(now.Sub(c.age.LastUsed), 0)
 		t.endIdle(c)
 	}
-	use.Crowded = c.users > 0 || c.http2 == nil && t.total.Open-t.total.Idle > 1
 	if c.used {
-		t.count(c.site, func(s *Stats) { s.Reuses++ })
+		t.count(p, func(s *Stats) { s.Reuses++ })
 	}
+	p.watch.account(p, now)
 	c.users, c.used = c.users+1, true
-	if c.http2 == nil {
-		c.available.leave()
-	} else if need.oneShot {
-		t.retire(c, exchange.OneShot)
+	p.users++
+	if c.users >= c.limit {
+		c.inReady.leave()
 	}
-	return lease{conn: c, use: use}
-}
-
-// endUse takes a user off c. Call t.update next.
-func (t *Transport) endUse(c *conn, ending exchange.Ending, now time.Time) {
-	c.users--
-	c.age.LastUsed, c.age.ServerLimit = now, ending.ServerLimit
-	c.site.watch.lastFreed = now
-	if ending.Reason == exchange.Leaked {
-		t.rescue.succeeded()
+	if need.oneShot {
+		t.retire(c, conn.OneShot)
 	}
-	if c.http2 == nil && ending.Reason != exchange.Finished {
-		t.retire(c, ending.Reason)
-	}
+	return lease{conn: c, use: use, answered: c.dest.answered}
 }
 
 // update acts on a change to c: it offers c to the waiters, and then keeps it or closes it.
-func (t *Transport) update(c *conn, now time.Time) {
-	s := c.site
-	switch {
-	case c.state == closed:
-	case c.http2 != nil && c.http2.Closed():
-		t.retire(c, exchange.Stale)
-		t.doom(c)
-	case c.users > 0 || c.inIdle.in != nil:
-	case c.state == retired:
-		t.doom(c)
-	default:
-		t.beginIdle(c)
+// If its engine has given it up, reason is why.
+func (t *Transport) update(c *pooledConn, reason conn.Reason, now time.Time) {
+	status := c.engine.Status()
+	if status.Closed || status.Draining {
+		t.retire(c, reason)
 	}
-	t.dispatch(s, now)
+	if c.state == retired && (c.users == 0 || status.Closed) {
+		t.closeLater(c)
+	}
+	if c.state == serving {
+		t.noteRoom(c, status)
+	}
+	t.dispatch(c.pool, now)
 	if c.inIdle.in != nil {
 		t.enforceIdleLimits(c, now)
 	}
 }
 
+// noteRoom puts a serving connection into the lists that its status calls for.
+func (t *Transport) noteRoom(c *pooledConn, status conn.Status) {
+	p := c.pool
+	c.limit = status.Limit
+	if c.users >= c.limit {
+		c.inReady.leave()
+	} else if c.inReady.in == nil {
+		p.ready.pushBack(&c.inReady)
+	}
+	if status.Expected > status.Limit {
+		t.expectRoom(c, status.Expected)
+	} else if c.expected > 0 {
+		t.roomCame(c)
+	}
+	if c.users == 0 && c.inIdle.in == nil {
+		t.beginIdle(c)
+	}
+}
+
 // retire keeps further requests off c, and closes it as soon as it has no user.
-func (t *Transport) retire(c *conn, reason exchange.Reason) {
-	if c.state == serving {
-		c.state, c.reason = retired, reason
-		c.available.leave()
+func (t *Transport) retire(c *pooledConn, reason conn.Reason) {
+	if c.state != serving {
+		return
 	}
-	if c.users == 0 {
-		t.doom(c)
+	c.state, c.reason = retired, reason
+	c.inReady.leave()
+	t.dismissFollowers(c)
+	c.stopTimer()
+	switch {
+	case c.users == 0:
+		t.closeLater(c)
+	case reason != conn.OneShot:
+		t.after(c, drainTime, func() {
+			c.detached = true
+			c.pool.detached++
+		})
 	}
 }
 
-func (t *Transport) doom(c *conn) {
-	if c.state != closed {
-		c.state = closed
-		c.site.closing++
-		t.endIdle(c)
-		t.doomed = append(t.doomed, c)
+// after runs f under the lock once d has passed, unless c's timer is stopped or set again first.
+func (t *Transport) after(c *pooledConn, d time.Duration, f func()) {
+	c.stopTimer()
+	var timer *time.Timer
+	timer = time.AfterFunc(d, func() {
+		t.mu.Lock()
+		defer t.unlock()
+		if c.timer == timer {
+			c.timer = nil
+			f()
+			t.dispatch(c.pool, time.Now())
+		}
+	})
+	c.timer = timer
+}
+
+func (c *pooledConn) stopTimer() {
+	if c.timer != nil {
+		c.timer.Stop()
+		c.timer = nil
 	}
 }
 
-// unlock releases t.mu, closes the doomed connections, and only then frees their slots.
+func (t *Transport) closeLater(c *pooledConn) {
+	c.state = closed
+	c.stopTimer()
+	if !c.detached {
+		c.pool.closing++
+	}
+	t.endIdle(c)
+	t.toClose = append(t.toClose, c)
+}
+
+// unlock releases t.mu and does what may not be done under it. A slot is freed only after its socket is closed.
 func (t *Transport) unlock() {
-	for len(t.doomed) > 0 {
-		doomed := t.doomed
-		t.doomed = nil
+	for len(t.toClose) > 0 {
+		conns := t.toClose
+		t.toClose = nil
 		t.mu.Unlock()
-		for _, c := range doomed {
-			c.closeSocket()
+		for _, c := range conns {
+			c.engine.Close()
 		}
 		now := time.Now()
 		t.mu.Lock()
-		for _, c := range doomed {
-			c.inSite.leave()
-			c.site.closing--
-			c.site.watch.lastFreed = now
-			t.count(c.site, func(s *Stats) {
-				s.Open--
-				s.Closed.add(c.reason)
-			})
-			t.dispatch(c.site, now)
+		for _, c := range conns {
+			t.remove(c, now)
 		}
 	}
+	warnings := t.toWarn
+	t.toWarn = nil
 	t.mu.Unlock()
+	for _, w := range warnings {
+		w.log(t.logger())
+	}
+}
+
+func (t *Transport) remove(c *pooledConn, now time.Time) {
+	p := c.pool
+	c.inConns.leave()
+	if c.detached {
+		p.detached--
+	} else {
+		p.closing--
+	}
+	t.count(p, func(s *Stats) {
+		s.Open--
+		s.Closed.add(c.reason)
+	})
+	t.destinations.release(c.dest)
+	t.dispatch(p, now)
 }

@@ -4,151 +4,176 @@ import (
 	"context"
 	"time"
 
+	"github.com/steady/steady/internal/conn"
 	"github.com/steady/steady/internal/dial"
-	"github.com/steady/steady/internal/exchange"
 	"github.com/steady/steady/internal/fault"
+	"github.com/steady/steady/internal/http1"
 	"github.com/steady/steady/keepalive"
 )
 
-const (
-	// spareGrace is how long a dial goes on once nobody waits for it. Its
-	// connection serves the next request, even if each is too impatient for a handshake.
-	spareGrace = 10 * time.Second
-	// siblingPatience is how long a new HTTP/2 connection waits to learn whether another has room.
-	siblingPatience = time.Second
-)
+// spareTime is how long a dial goes on once nobody waits for it. Its connection
+// serves the next request, even if each is too impatient for a handshake.
+const spareTime = 10 * time.Second
 
-// pendingDial holds a slot while its connection is being made.
+// pendingDial is a connection that is being made.
 type pendingDial struct {
-	conn   *conn
+	race   *dial.Race
 	owner  *waiter // nil once it is a spare
+	avoid  string
+	began  time.Time
 	cancel context.CancelFunc
-	grace  *time.Timer // for a spare
+	expiry *time.Timer // of a spare
+	ousted bool        // it is giving way to a waiter
 }
 
 // startDial moves w from the queue to a dial of its own.
 func (t *Transport) startDial(w *waiter, now time.Time) {
-	s := w.site
-	t.leaveQueue(w, now)
-	s.dialing.pushBack(&w.place)
-	t.count(s, func(s *Stats) {
+	p := w.pool
+	t.leaveList(w, now)
+	p.dialing.pushBack(&w.place)
+	t.count(p, func(s *Stats) {
 		s.Dialing++
 		s.Dials++
 	})
+	c := &pooledConn{transport: t, pool: p, dest: t.destinationFor(p, &w.demand)}
+	c.inConns.item, c.inReady.item, c.inComing.item, c.inIdle.item = c, c, c, c
+	p.conns.pushBack(&c.inConns)
+
+	target := w.target(&c.dest.addresses)
 	// The dialer sees the request's values, but not its end.
-	ctx, cancel := context.WithCancel(context.WithoutCancel(w.req.Context()))
-	w.dial = &pendingDial{conn: &conn{pool: t, site: s, route: w.route}, owner: w, cancel: cancel}
-	go t.runDial(ctx, w.dial, w.target())
-}
-
-// disown makes d a spare.
-func (t *Transport) disown(d *pendingDial) {
-	d.owner.dial, d.owner = nil, nil
-	if t.spares == nil {
-		t.spares = map[*pendingDial]struct{}{}
-	}
-	t.spares[d] = struct{}{}
-	if t.draining || t.keepsNothing() {
-		d.cancel()
+	ctx, cancel := context.WithCancel(context.WithoutCancel(w.ctx))
+	c.dial = &pendingDial{race: t.dialer.NewRace(target), owner: w, avoid: w.avoid, began: now, cancel: cancel}
+	w.dialing = c
+	if w.oneShot {
+		t.expectRoom(c, 1)
 	} else {
-		d.grace = time.AfterFunc(spareGrace, d.cancel)
+		t.expectRoom(c, c.dest.limit)
+	}
+	go t.runDial(ctx, c, c.dial.race, target)
+}
+
+// disown makes c's dial a spare.
+func (t *Transport) disown(c *pooledConn) {
+	d := c.dial
+	d.owner.dialing, d.owner = nil, nil
+	if (t.draining || t.keepsNothing()) && c.followers.len == 0 {
+		t.cancelDial(c)
+	} else {
+		d.expiry = time.AfterFunc(spareTime, d.cancel)
 	}
 }
 
-func (t *Transport) runDial(ctx context.Context, d *pendingDial, target dial.Target) {
-	c := d.conn
-	sock, isHTTP2, err := t.dialer.Dial(ctx, target)
-	switch {
-	case err != nil:
-	case isHTTP2:
-		c.http2, err = exchange.NewHTTP2(sock, t.base, c)
-	default:
-		c.http1 = exchange.NewHTTP1(sock, t.base, &t.batcher, c)
+// cancelDial stops a spare, whose slot comes free shortly.
+func (t *Transport) cancelDial(c *pooledConn) {
+	if d := c.dial; d.owner == nil && c.followers.len == 0 && !d.ousted {
+		d.ousted = true
+		c.pool.closing++
+		t.giveUpOn(c)
+		d.cancel()
 	}
-	if err != nil {
-		err = fault.MarkUnsent(err)
-	}
+}
 
+// cancelSpareDial has a dial that nobody has waited for give way. The oldest is spared, so that a slow handshake can finish.
+func (t *Transport) cancelSpareDial(p *originPool) {
+	spare := t.MaxConnections > 1
+	for n, left := p.conns.front, p.stats.Dialing; n != nil && left > 0 && p.closing == 0; n = n.next {
+		if c := n.item; c.dial != nil {
+			if !spare && c.overdue && time.Since(c.dial.began) >= followTime {
+				t.cancelDial(c)
+			}
+			spare, left = false, left-1
+		}
+	}
+}
+
+func (t *Transport) runDial(ctx context.Context, c *pooledConn, race *dial.Race, target dial.Target) {
+	sock, address, err := race.Run(ctx)
+	var engine conn.Conn
+	if err == nil {
+		engine = t.openEngine(sock, target, c)
+	} else if ctx.Err() == nil {
+		t.dialer.Refresh(ctx, target)
+	}
 	t.mu.Lock()
 	defer t.unlock()
-	if c.http2 != nil {
-		t.deferToSibling(ctx, c)
-	}
 	now := time.Now()
-	owner := t.endDial(d)
+	owner := t.endDial(c)
 	if err == nil {
+		c.engine, c.address = engine, address
 		t.adopt(c, owner, now)
-	} else if owner != nil {
-		t.settle(owner, lease{}, err, now)
-	}
-	t.dispatch(c.site, now)
-}
-
-// deferToSibling lets a burst of dials to an HTTP/2 origin end on one
-// connection: the waiters go to an older one as soon as it can be shared. It
-// releases t.mu while it waits.
-func (t *Transport) deferToSibling(ctx context.Context, c *conn) {
-	sibling := c.sibling()
-	if sibling == nil {
 		return
 	}
-	t.mu.Unlock()
-	select {
-	case <-sibling.http2.Settled():
-	case <-time.After(siblingPatience):
-	case <-ctx.Done():
+	c.inConns.leave()
+	if ctx.Err() == nil {
+		c.dest.limit = 1 // Each waiter is to hear for itself, and not one after another.
 	}
-	t.mu.Lock()
-	t.dispatch(c.site, time.Now())
-}
-
-// sibling returns the newest other HTTP/2 connection with room on c's route, or nil.
-func (c *conn) sibling() *conn {
-	for n := c.site.shared.back; n != nil; n = n.prev {
-		if n.item != c && n.item.route == c.route && n.item.http2.HasRoom() {
-			return n.item
-		}
-	}
-	return nil
-}
-
-// endDial returns the waiter that still wants d's outcome, or nil.
-func (t *Transport) endDial(d *pendingDial) *waiter {
-	t.count(d.conn.site, func(s *Stats) { s.Dialing-- })
-	if d.owner != nil {
-		d.owner.dial = nil
-		return d.owner
-	}
-	if d.grace != nil {
-		d.grace.Stop()
-	}
-	if delete(t.spares, d); len(t.spares) == 0 {
-		t.spares = nil // A map never shrinks.
-	}
-	return nil
-}
-
-// adopt gives the dial's slot to its connection, and the connection to its owner or to the pool.
-func (t *Transport) adopt(c *conn, owner *waiter, now time.Time) {
-	s := c.site
-	t.serial++
-	c.serial, c.state, c.age = t.serial, serving, keepalive.Idle[*conn]{Link: c, Created: now, LastUsed: now}
-	c.inSite.item, c.available.item, c.inIdle.item = c, c, c
-	s.conns.pushBack(&c.inSite)
-	t.count(s, func(s *Stats) { s.Open++ })
-	if c.http2 != nil {
-		s.shared.pushBack(&c.available)
-	}
+	t.dismissFollowers(c)
+	t.destinations.release(c.dest)
 	if owner != nil {
-		if c.http2 != nil {
-			c.http2.Reserve() // If the server has no room, the owner is to hear it from RoundTrip.
+		t.settle(owner, lease{}, fault.MarkUnsent(err), now)
+	}
+	t.dispatch(c.pool, now)
+}
+
+// openEngine is the one place where the pool meets a protocol.
+func (t *Transport) openEngine(sock *conn.Socket, target dial.Target, owner conn.Owner) conn.Conn {
+	if t.dialer.SpeaksHTTP2(sock, target) {
+		return t.http2.Open(sock, owner)
+	}
+	return http1.Open(sock, t.base, owner)
+}
+
+// endDial returns the waiter that still wants the outcome of c's dial, or nil.
+func (t *Transport) endDial(c *pooledConn) *waiter {
+	d := c.dial
+	c.dial, c.overdue = nil, false
+	c.stopTimer()
+	t.count(c.pool, func(s *Stats) { s.Dialing-- })
+	if d.ousted {
+		c.pool.closing--
+	}
+	if d.expiry != nil {
+		d.expiry.Stop()
+	}
+	if d.owner != nil {
+		d.owner.dialing = nil
+	}
+	return d.owner
+}
+
+// adopt gives a new connection to its dial's owner, or to the pool.
+func (t *Transport) adopt(c *pooledConn, owner *waiter, now time.Time) {
+	p, status := c.pool, c.engine.Status()
+	t.serial++
+	c.serial, c.state, c.limit = t.serial, serving, status.Limit
+	c.age = keepalive.Idle[*pooledConn]{Link: c, Created: now, LastUsed: now}
+	t.count(p, func(s *Stats) { s.Open++ })
+	unforeseen := c.expected == 1 && max(status.Limit, status.Expected) > 1
+	switch {
+	case unforeseen && c.needless(owner, now):
+		t.retire(c, conn.Evicted)
+		if owner != nil {
+			t.requeue(owner)
 		}
+	case owner != nil: // If the server has no room after all, the owner is to hear it from the engine.
 		t.settle(owner, t.lend(c, &owner.demand, now), nil, now)
+	case t.keepsNothing():
+		t.retire(c, conn.OneShot)
 	}
-	if owner == nil && t.keepsNothing() {
-		t.retire(c, exchange.OneShot)
+	t.update(c, conn.Stale, now)
+}
+
+// needless reports whether another connection has, or is about to have, room for what c was dialed for.
+// A burst to an unknown origin dials once for each request, though one connection may carry them all.
+func (c *pooledConn) needless(owner *waiter, now time.Time) bool {
+	need := &demand{route: c.dest.route}
+	if owner != nil {
+		need = &owner.demand
 	}
-	if t.update(c, now); c.http2 != nil && !c.used && c.sibling() != nil {
-		t.retire(c, exchange.Evicted)
+	for n := c.pool.ready.back; n != nil && !need.oneShot; n = n.prev {
+		if other := n.item; need.accepts(other) && other.dest.addresses.Admit(other.address, need.avoid, now) {
+			return true
+		}
 	}
+	return c.pool.comingFor(need, now) != nil
 }

@@ -3,7 +3,7 @@ package pool
 import (
 	"time"
 
-	"github.com/steady/steady/internal/exchange"
+	"github.com/steady/steady/internal/conn"
 	"github.com/steady/steady/keepalive"
 )
 
@@ -26,10 +26,14 @@ func (t *Transport) CloseIdleConnections() {
 	t.mu.Lock()
 	t.draining = true
 	for t.idle.front != nil {
-		t.retire(t.idle.front.item, exchange.Dismissed)
+		t.retire(t.idle.front.item, conn.Dismissed)
 	}
-	for spare := range t.spares {
-		spare.cancel()
+	for _, p := range t.origins {
+		for n := p.conns.front; n != nil && p.stats.Dialing > 0; n = n.next {
+			if n.item.dial != nil {
+				t.cancelDial(n.item)
+			}
+		}
 	}
 	if t.sweeper.timer != nil {
 		t.sweeper.timer.Stop()
@@ -38,31 +42,30 @@ func (t *Transport) CloseIdleConnections() {
 	t.unlock()
 }
 
-func (t *Transport) beginIdle(c *conn) {
+func (t *Transport) beginIdle(c *pooledConn) {
 	t.idle.pushBack(&c.inIdle)
-	if c.http2 == nil {
-		c.site.idle.pushBack(&c.available)
-	}
-	t.count(c.site, func(s *Stats) { s.Idle++ })
+	t.count(c.pool, func(s *Stats) { s.Idle++ })
 }
 
-func (t *Transport) endIdle(c *conn) {
+func (t *Transport) endIdle(c *pooledConn) {
 	if c.inIdle.in != nil {
 		c.inIdle.leave()
-		t.count(c.site, func(s *Stats) { s.Idle-- })
+		t.count(c.pool, func(s *Stats) { s.Idle-- })
 	}
 }
 
 // enforceIdleLimits is called for a connection that no waiter took.
-func (t *Transport) enforceIdleLimits(c *conn, now time.Time) {
+func (t *Transport) enforceIdleLimits(c *pooledConn, now time.Time) {
 	left, limited := keepalive.Remaining(c.age, t.limits(), now)
 	switch {
+	case c.followers.len > 0:
+		return
 	case t.keepsNothing():
-		t.retire(c, exchange.OneShot)
+		t.retire(c, conn.OneShot)
 	case t.draining:
-		t.retire(c, exchange.Dismissed)
+		t.retire(c, conn.Dismissed)
 	case limited && left <= 0:
-		t.retire(c, exchange.Expired)
+		t.retire(c, conn.Expired)
 	case limited:
 		t.sweepBy(now.Add(left), now)
 	}
@@ -71,7 +74,7 @@ func (t *Transport) enforceIdleLimits(c *conn, now time.Time) {
 		most = max(defaultMaxIdle, t.MaxConnections)
 	}
 	for most > 0 && t.idle.len > most {
-		t.retire(t.idle.front.item, exchange.Evicted)
+		t.retire(t.idle.front.item, conn.Evicted)
 	}
 }
 
@@ -84,7 +87,8 @@ func (t *Transport) sweepBy(due, now time.Time) {
 	if !w.due.IsZero() && !due.Before(w.due) {
 		return
 	}
-	if w.due = due; w.timer == nil {
+	w.due = due
+	if w.timer == nil {
 		w.timer = time.AfterFunc(due.Sub(now), t.sweep)
 	} else {
 		w.timer.Reset(due.Sub(now))
@@ -94,13 +98,13 @@ func (t *Transport) sweepBy(due, now time.Time) {
 func (t *Transport) sweep() {
 	t.mu.Lock()
 	now := time.Now()
-	idle := make([]keepalive.Idle[*conn], 0, t.idle.len)
+	idle := make([]keepalive.Idle[*pooledConn], 0, t.idle.len)
 	for n := t.idle.front; n != nil; n = n.next {
 		idle = append(idle, n.item.age)
 	}
 	usable, expired := keepalive.Sweep(idle, t.limits(), now)
 	for _, entry := range expired {
-		t.retire(entry.Link, exchange.Expired)
+		t.retire(entry.Link, conn.Expired)
 	}
 	t.sweeper.due, t.sweeper.notBefore = time.Time{}, now.Add(time.Duration(len(usable))*sweepSpacing)
 	for _, entry := range usable {

@@ -10,6 +10,9 @@
 // the response, the request is sent once more on a new one, provided that
 // repeating it is safe or nothing was written. Any other retry is the job of
 // package retry.
+//
+// Where a name has several addresses, the pool leaves one that is silent, fails or
+// answers 502, 503 or 504, and comes back to it later. It balances no load.
 package pool
 
 import (
@@ -17,22 +20,24 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"reflect"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-cleanhttp"
 
 	"github.com/steady/steady/internal/dial"
+	"github.com/steady/steady/internal/http2"
+	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/origin"
-	"github.com/steady/steady/internal/socket"
 	"github.com/steady/steady/keepalive"
 )
 
 const (
 	defaultMaxConnections = 6
-	defaultMaxIdle        = 16
-	defaultIdleTimeout    = 30 * time.Second
+	// inheritedMaxConnections stands in for "no limit" in a transport that a service has relied on.
+	inheritedMaxConnections = 1024
+	defaultMaxIdle          = 16
+	defaultIdleTimeout      = 30 * time.Second
 )
 
 // Transport is safe for concurrent use. Set its fields before the first request.
@@ -42,7 +47,7 @@ type Transport struct {
 	// Its own pool is not used. Nil means cleanhttp.DefaultPooledTransport().
 	Base *http.Transport
 	// MaxConnections limits the connections to one scheme, host and port,
-	// those being dialed included. The default is 6; 0 means no limit.
+	// those being dialed included. [New] sets 6, and [From] 1,024; 0 means no limit.
 	MaxConnections int
 	// MaxWait limits the wait for a free connection; 0 means as long as the request lives.
 	MaxWait time.Duration
@@ -53,32 +58,34 @@ type Transport struct {
 	IdleTimeout time.Duration
 	// Lifetime ends the reuse of a connection this long after it was made; 0 means never.
 	Lifetime time.Duration
+	// AllowMissingCloseNotify accepts a body without a length whose TLS connection ends without
+	// the close_notify alert, as those of Python's http.server do. See [ErrNoCloseNotify].
+	AllowMissingCloseNotify bool
 	// Logger gets warnings only: a leaked body, a long wait. Nil means slog.Default().
 	Logger *slog.Logger
 
 	original *http.Transport // given to From; a clone loses its registered protocols
 
-	setup    sync.Once
-	base     *http.Transport
-	dialer   *dial.Dialer
-	ownProxy bool // base.Proxy is set, and not to http.ProxyFromEnvironment
-	batcher  socket.Batcher
-	waiters  sync.Pool // of *waiter; not shared, since their channels may belong to a synctest bubble
+	setup   sync.Once
+	base    *http.Transport
+	dialer  *dial.Dialer
+	http2   *http2.Engine
+	waiters sync.Pool // of *waiter; not shared, since their channels may belong to a synctest bubble
 
-	// mu guards what follows, and every site, conn, waiter and pendingDial.
-	// Nothing that can block or that calls a user's code runs under it: no dial,
-	// close, hook or log. Connections to close are left in doomed, which
-	// t.unlock works off. The locks of an http.ClientConn are taken inside it.
-	mu       sync.Mutex
-	sites    map[origin.Origin]*site
-	idle     list[conn] // of all origins, the longest idle first
-	spares   map[*pendingDial]struct{}
-	doomed   []*conn
-	draining bool   // CloseIdleConnections was called, and no request has come since
-	serial   uint64 // of the newest connection
-	sweeper  sweeper
-	rescue   rescue
-	total    Stats
+	// mu guards what follows, and every originPool, destination, pooledConn, waiter and
+	// pendingDial. Nothing that can block or that calls a user's code runs under it: no
+	// dial, close, hook or log. Such work is left in toClose and toWarn, for t.unlock.
+	mu           sync.Mutex
+	origins      map[origin.Origin]*originPool
+	destinations destinations
+	idle         list[pooledConn] // of all origins, the longest idle first
+	toClose      []*pooledConn
+	toWarn       []queueWarning
+	draining     bool   // CloseIdleConnections was called, and no request has come since
+	serial       uint64 // of the newest connection
+	sweeper      sweeper
+	warnings     layer.Warnings
+	total        Stats
 }
 
 // New returns a pool over cleanhttp.DefaultPooledTransport(), with 6 connections
@@ -93,13 +100,13 @@ func New() *Transport {
 
 // From returns a pool over a clone of base. Those of MaxConnsPerHost,
 // MaxIdleConns and IdleConnTimeout that base sets replace the defaults. Without
-// MaxConnsPerHost, the limit is the larger of 6 and MaxIdleConnsPerHost. Schemes
+// MaxConnsPerHost, the limit is the larger of 1,024 and MaxIdleConnsPerHost. Schemes
 // other than http and https go to base itself. From(nil) is New().
 func From(base *http.Transport) *Transport {
 	if base == nil {
 		return New()
 	}
-	limit := cmp.Or(base.MaxConnsPerHost, max(defaultMaxConnections, base.MaxIdleConnsPerHost))
+	limit := cmp.Or(base.MaxConnsPerHost, max(inheritedMaxConnections, base.MaxIdleConnsPerHost))
 	return &Transport{
 		Base:           base.Clone(),
 		MaxConnections: max(limit, 0), // To net/http a negative limit is none.
@@ -110,11 +117,12 @@ func From(base *http.Transport) *Transport {
 }
 
 func (t *Transport) init() {
-	if t.base = t.Base; t.base == nil {
+	t.base = t.Base
+	if t.base == nil {
 		t.base = cleanhttp.DefaultPooledTransport()
 	}
 	t.dialer = dial.New(t.base)
-	t.ownProxy = t.base.Proxy != nil && reflect.ValueOf(t.base.Proxy).Pointer() != reflect.ValueOf(http.ProxyFromEnvironment).Pointer()
+	t.http2 = http2.NewEngine(t.base)
 }
 
 func (t *Transport) checkSettings() error {

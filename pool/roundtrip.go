@@ -2,106 +2,115 @@ package pool
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"net/url"
 	"runtime"
+	"sync"
+	"time"
 
-	"github.com/steady/steady/internal/abort"
+	"github.com/steady/steady/internal/conn"
 	"github.com/steady/steady/internal/dial"
-	"github.com/steady/steady/internal/exchange"
 	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/origin"
 )
 
+var requests = sync.Pool{New: func() any { return new(conn.Request) }}
+
 // RoundTrip implements [http.RoundTripper]. It waits for a connection if the
 // origin has MaxConnections in use, and fails with a [*WaitError] if none comes.
-func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+func (t *Transport) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 	t.setup.Do(t.init)
-	if req.URL == nil {
+	switch {
+	case req.URL == nil:
 		return layer.Refuse(req, layer.ErrNilURL)
-	}
-	// A browser has no sockets, only the Fetch API that net/http uses.
-	if runtime.GOOS == "js" {
+	case runtime.GOOS == "js": // A browser has no sockets, only the Fetch API that net/http uses.
 		return t.base.RoundTrip(req)
-	}
-	if req.URL.Scheme != "http" && req.URL.Scheme != "https" {
+	case req.URL.Scheme != "http" && req.URL.Scheme != "https":
 		return cmp.Or(t.original, t.base).RoundTrip(req)
 	}
-	var r exchange.Request
-	defer r.Finish()
-	need := demand{req: req}
-	if err := t.admit(&need, &r); err != nil {
+	call := layer.CallOf(req)
+	if call.Misses(req) {
+		call = layer.Begin(req)
+		return call.End(t.RoundTrip(call.Request))
+	}
+	need := demand{ctx: req.Context(), url: req.URL}
+	if call != nil && call.Attempt != nil {
+		need.attempt, need.avoid = call.Attempt, call.Attempt.Avoid
+	}
+	r, _ := requests.Get().(*conn.Request)
+	defer func() {
+		r.Replay.Finish(need.sent)
+		r.Reset()
+		requests.Put(r)
+	}()
+	if err := t.admit(req, r, &need); err != nil {
 		return nil, err
 	}
-	r.OneShot = need.oneShot
-	if r.Proxied = dial.ProxyReads(need.proxy, need.secure()); r.Proxied {
-		r.ProxyAuth = dial.ProxyAuth(need.proxy)
-	}
-	return t.send(&r, &need)
+	return t.send(r, &need)
 }
 
 // demand is what a request needs of a connection.
 type demand struct {
-	req     *http.Request
+	ctx     context.Context
+	url     *url.URL
 	origin  origin.Origin
 	proxy   *url.URL
 	route   route
 	oneShot bool
+	avoid   string // an address
 	// newerThan is set for a resend, which needs a connection made after the failure.
 	newerThan uint64
+
+	attempt *layer.Attempt // may be nil
+	waited  time.Duration  // for connections so far
+	sent    bool           // the server may have had some of the request
 }
 
-// route tells apart the connections to one origin that cannot stand in for each other.
-type route struct {
-	proxy          origin.Origin
-	user, password string // the proxy's
-	http1Only      bool
-}
-
-// accepts reports whether c may carry d's request. A resend also takes an HTTP/2
-// connection that is in use: waiting for that to close would hold up the whole queue.
-func (d *demand) accepts(c *conn) bool {
-	switch {
-	case c.route != d.route:
-		return false
-	case d.newerThan == 0:
-		return true
-	case c.http2 != nil:
-		return c.serial > d.newerThan || c.users > 0
-	}
-	return c.serial > d.newerThan && !c.used
+// accepts reports whether c, which has room, may carry d's request. A resend also takes
+// a connection that others are using: waiting for that to close would hold up the whole queue.
+func (d *demand) accepts(c *pooledConn) bool {
+	return c.dest.route == d.route && (d.newerThan == 0 || c.users > 0 || c.serial > d.newerThan && (!c.used || c.limit > 1))
 }
 
 func (d *demand) secure() bool { return d.origin.Scheme == "https" }
 
-func (d *demand) target() dial.Target {
-	return dial.Target{Address: origin.Address(d.req.URL), Secure: d.secure(), Proxy: d.proxy, HTTP1Only: d.route.http1Only}
+func (d *demand) target(addresses *dial.Addresses) dial.Target {
+	return dial.Target{
+		Address: origin.Address(d.url), Secure: d.secure(), Proxy: d.proxy, HTTP1Only: d.route.http1Only,
+		Addresses: addresses, Avoid: d.avoid,
+	}
 }
 
 // admit refuses what cannot be sent, before it takes a slot.
-func (t *Transport) admit(need *demand, r *exchange.Request) error {
-	req := need.req
-	if err := cmp.Or(t.checkSettings(), r.Init(req), abort.Cause(req)); err != nil {
+func (t *Transport) admit(req *http.Request, r *conn.Request, need *demand) error {
+	invalid := r.Init(req, t.base)
+	if err := cmp.Or(t.checkSettings(), invalid, context.Cause(need.ctx)); err != nil {
 		return err
 	}
 	need.origin, need.oneShot = origin.Of(req.URL), req.Close || t.keepsNothing()
-	need.route.http1Only = (need.secure() || dial.PriorKnowledge(t.base)) && exchange.WantsUpgrade(req.Header)
-	if err := t.chooseProxy(need); err != nil {
+	need.route.http1Only = (need.secure() || dial.PriorKnowledge(t.base)) && conn.WantsUpgrade(req.Header)
+	if err := t.chooseProxy(req, need); err != nil {
 		return err
 	}
 	traced := r.Trace != nil && r.Trace.GetConn != nil
 	if traced {
-		r.Trace.GetConn(need.target().FirstHop())
+		r.Trace.GetConn(need.target(nil).FirstHop())
 	}
-	if traced || t.ownProxy { // As with net/http, these hooks can change the header.
-		return r.Init(req)
+	r.OneShot, r.AllowMissingCloseNotify = need.oneShot, t.AllowMissingCloseNotify
+	r.Proxied = dial.ProxyReads(need.proxy, need.secure())
+	if r.Proxied {
+		r.ProxyAuth = dial.ProxyAuth(need.proxy)
+	}
+	if traced || t.base.Proxy != nil { // As with net/http, these hooks can change the header.
+		return r.Init(req, t.base)
 	}
 	return nil
 }
 
-func (t *Transport) chooseProxy(need *demand) (err error) {
+func (t *Transport) chooseProxy(req *http.Request, need *demand) (err error) {
 	if t.base.Proxy != nil {
-		need.proxy, err = t.base.Proxy(need.req)
+		need.proxy, err = t.base.Proxy(req)
 	}
 	if err != nil || need.proxy == nil {
 		return err
@@ -109,54 +118,4 @@ func (t *Transport) chooseProxy(need *demand) (err error) {
 	need.route.proxy, need.route.user = origin.Of(need.proxy), need.proxy.User.Username()
 	need.route.password, _ = need.proxy.User.Password()
 	return dial.CheckProxy(need.proxy)
-}
-
-// send tries connections until one answers, or a resend is not allowed.
-func (t *Transport) send(r *exchange.Request, need *demand) (*http.Response, error) {
-	held, err := t.acquire(need, nil)
-	defer func() { // It also frees the slot after a panic in a trace hook or GetBody.
-		if held.conn != nil && !r.Answered() {
-			_ = held.conn.Release(exchange.Ending{Reason: cmp.Or(held.reason, exchange.Failed)})
-		}
-	}()
-	for resends := (resends{}); err == nil; {
-		resp, failure := held.conn.roundTrip(r, held.use)
-		if failure.Err == nil {
-			return resp, nil
-		}
-		held.reason = failure.Reason
-		if !resends.allow(failure.Stage, held.use, r.Request) || r.Rewind() != nil {
-			return nil, cmp.Or(abort.Cause(r.Request), failure.Err)
-		}
-		failed := held
-		failed.died = failure.Stage == exchange.Unsent || failure.Stage == exchange.Unanswered
-		held = lease{}
-		held, err = t.acquire(need, &failed)
-	}
-	return nil, err
-}
-
-// resends counts the reasons for which one request went to another connection.
-type resends struct {
-	futile        int
-	refused, died bool
-}
-
-func (r *resends) allow(stage exchange.Stage, use exchange.Use, req *http.Request) (allowed bool) {
-	const mostFutile = 8
-	switch stage {
-	case exchange.TurnedAway:
-		// A connection that others used has done some good before it was spent. Only
-		// a server that turns away even first requests could keep us here for ever.
-		if !use.Reused {
-			r.futile++
-		}
-		allowed = r.futile <= mostFutile
-	case exchange.Refused:
-		allowed, r.refused = !r.refused, true
-	case exchange.Unsent, exchange.Unanswered:
-		allowed, r.died = !r.died && use.Kept() && (stage == exchange.Unsent || layer.SafeToRepeat(req)), true
-	case exchange.Final:
-	}
-	return allowed
 }

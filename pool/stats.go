@@ -3,7 +3,7 @@ package pool
 import (
 	"time"
 
-	"github.com/steady/steady/internal/exchange"
+	"github.com/steady/steady/internal/conn"
 )
 
 // Stats is a snapshot of a pool, or of one origin in it.
@@ -17,20 +17,21 @@ type Stats struct {
 	Reuses   int64         // times that a request got a connection which had served another
 	Waits    int64         // requests that had to stand at the limit
 	WaitTime time.Duration // their total time there, counted as each wait ends
+	SetAside int64         // times that an address was set aside for a failure
 	Closed   Closed
 }
 
 // Closed counts the connections that have left the pool, by the reason.
 type Closed struct {
 	OneShot   int64 // the request or the response ruled out reuse
-	Stale     int64 // the server closed it, or sent bytes unasked; a lost HTTP/2 connection
+	Stale     int64 // the server closed it, or sent bytes unasked or asked to end it; or one like it was found dead
 	Failed    int64 // an error in the middle of an exchange
 	Canceled  int64 // its request ended first
 	Abandoned int64 // a body was closed early, or an upload was left unfinished
 	Leaked    int64 // a body became garbage while open
 	Upgraded  int64 // handed to the caller with a 101
 	Expired   int64 // by IdleTimeout, Lifetime or the server's Keep-Alive timeout
-	Evicted   int64 // by MaxIdle, to make room for another route, or as a needless HTTP/2 connection
+	Evicted   int64 // by MaxIdle, to make room for another route or address, or as a needless HTTP/2 connection
 	Dismissed int64 // by CloseIdleConnections
 }
 
@@ -47,24 +48,25 @@ func (t *Transport) Stats() Stats {
 func (t *Transport) OriginStats() map[string]Stats {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	all := make(map[string]Stats, len(t.sites))
-	for name, s := range t.sites {
-		all[name.String()] = s.stats
+	all := make(map[string]Stats, len(t.origins))
+	for name, p := range t.origins {
+		all[name.String()] = p.stats
 	}
 	return all
 }
 
-// count applies change to the figures of s and of the pool.
-func (t *Transport) count(s *site, change func(*Stats)) {
-	change(&s.stats)
+// count applies change to the figures of p and of the pool.
+func (t *Transport) count(p *originPool, change func(*Stats)) {
+	change(&p.stats)
 	change(&t.total)
 }
 
-func (c *Closed) add(reason exchange.Reason) {
+func (c *Closed) add(reason conn.Reason) {
 	*[...]*int64{
-		exchange.OneShot: &c.OneShot, exchange.Stale: &c.Stale, exchange.Failed: &c.Failed,
-		exchange.Canceled: &c.Canceled, exchange.Abandoned: &c.Abandoned, exchange.Leaked: &c.Leaked,
-		exchange.Upgraded: &c.Upgraded, exchange.Expired: &c.Expired, exchange.Evicted: &c.Evicted,
-		exchange.Dismissed: &c.Dismissed,
+		conn.Finished: &c.Stale, conn.Unused: &c.Stale, conn.Died: &c.Failed,
+		conn.OneShot: &c.OneShot, conn.Stale: &c.Stale, conn.Failed: &c.Failed,
+		conn.Canceled: &c.Canceled, conn.Abandoned: &c.Abandoned, conn.Leaked: &c.Leaked,
+		conn.Upgraded: &c.Upgraded, conn.Expired: &c.Expired, conn.Evicted: &c.Evicted,
+		conn.Dismissed: &c.Dismissed,
 	}[reason]++
 }

@@ -4,194 +4,237 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
-	"github.com/steady/steady/internal/abort"
-	"github.com/steady/steady/internal/exchange"
 	"github.com/steady/steady/internal/fault"
+	"github.com/steady/steady/internal/layer"
 )
-
-// WaitError reports a request that ended, or reached MaxWait, while its origin
-// had no free connection. Nothing was sent.
-type WaitError struct {
-	Origin string // "scheme://host:port"
-	Limit  int    // MaxConnections
-	Waited time.Duration
-	Err    error // the context's cause; context.DeadlineExceeded after MaxWait
-
-	contextErr error
-}
-
-func (e *WaitError) Error() string {
-	return fmt.Sprintf("pool: all %d connections to %s were still in use after %v: %v",
-		e.Limit, e.Origin, e.Waited.Round(time.Millisecond), e.Err)
-}
-
-// Unwrap returns e.Err.
-func (e *WaitError) Unwrap() error { return e.Err }
-
-// Is also matches the context's own error, where its cause is another.
-func (e *WaitError) Is(target error) bool {
-	return target == fault.ErrFinal || e.contextErr != nil && target == e.contextErr
-}
-
-// Timeout reports whether time ran out, for [net.Error].
-func (e *WaitError) Timeout() bool {
-	return errors.Is(e, context.DeadlineExceeded)
-}
-
-// Temporary is the same as Timeout, for [net.Error].
-func (e *WaitError) Temporary() bool { return e.Timeout() }
 
 // waiter is a request without a connection.
 type waiter struct {
 	demand
-	site  *site
-	since time.Time
-	place node[waiter] // site.queue or site.dialing
-	dial  *pendingDial
-	stood bool // it was stopped by the limit
+	pool      *originPool
+	since     time.Time
+	place     node[waiter] // in pool.queue, pool.dialing or following.followers
+	dialing   *pooledConn
+	following *pooledConn
+	urgent    bool // a resend or a hedge, which goes to the front
+	queued    bool // it stands at the limit
+
+	counted     bool          // in Stats.Waits
+	waitCounted time.Duration // in Stats.WaitTime
 
 	settled bool
 	held    lease
 	err     error
 	ready   chan struct{} // gets one value when it is settled
+	moved   chan struct{} // gets a value when queued has changed, if the attempt wants to know
 }
 
-// acquire leases a connection. If the request has just failed on another, it
-// gives that one up and goes to the front of the queue in the same step.
-func (t *Transport) acquire(need *demand, failed *lease) (lease, error) {
+// acquire leases a connection. resent is the origin's pool if a slot is being kept there for this request.
+func (t *Transport) acquire(need *demand, urgent bool, resent *originPool) (lease, error) {
 	now := time.Now()
 	t.mu.Lock()
 	t.draining = false
-	s := t.siteFor(need.origin)
-	if failed == nil && s.queue.len == 0 {
-		if held := t.take(s, need, now); held.conn != nil {
+	p := t.originPoolFor(need.origin)
+	if resent != nil {
+		resent.resending--
+	} else if p.queue.len == 0 {
+		if held := t.take(p, need, now); held.conn != nil {
 			t.unlock()
+			need.report(held.conn.address, false)
 			return held, nil
 		}
-	}
-	if failed != nil && failed.died {
-		need.newerThan = t.serial
 	}
 	w, _ := t.waiters.Get().(*waiter)
 	if w == nil {
 		w = &waiter{ready: make(chan struct{}, 1)}
 	}
-	w.demand, w.site, w.since, w.place.item = *need, s, now, w
-	t.count(s, func(s *Stats) { s.Waiting++ })
-	if failed == nil {
-		s.queue.pushBack(&w.place)
+	w.demand, w.pool, w.since, w.urgent, w.place.item = *need, p, now, urgent, w
+	if need.attempt != nil && need.attempt.OnQueue != nil {
+		w.moved = make(chan struct{}, 1)
+	}
+	p.watch.account(p, now)
+	t.count(p, func(s *Stats) { s.Waiting++ })
+	if urgent {
+		p.queue.pushFront(&w.place)
 	} else {
-		s.queue.pushFront(&w.place)
-		t.endUse(failed.conn, exchange.Ending{Reason: failed.reason}, now)
-		t.update(failed.conn, now)
+		p.queue.pushBack(&w.place)
 	}
-	t.dispatch(s, now)
-	if w.place.in == &s.queue {
-		t.watchQueue(s)
-		if w.stood = failed == nil && s.queue.len > s.closing; w.stood {
-			t.count(s, func(s *Stats) { s.Waits++ })
-		}
-	}
+	t.dispatch(p, now)
 	t.unlock()
 
-	t.await(w)
+	address, rerouted := t.await(w)
 	held, err := w.held, w.err
 	*w = waiter{ready: w.ready}
 	t.waiters.Put(w)
-	if cause := abort.Cause(need.req); err == nil && cause != nil {
-		t.giveBack(held)
-		return lease{}, cause
+	if held.conn != nil {
+		address, rerouted = held.conn.address, false
+	}
+	if need.attempt != nil {
+		need.waited += time.Since(now)
+		need.report(address, rerouted)
 	}
 	return held, err
 }
 
-// await returns once w is settled.
-func (t *Transport) await(w *waiter) {
-	done, cancel := w.req.Context().Done(), abort.Channel(w.req)
+func (d *demand) report(address string, rerouted bool) {
+	d.attempt.SetReport(layer.Report{Address: address, Waited: d.waited, Rerouted: rerouted})
+}
+
+// await returns once w is settled. If one of our timeouts ended it while it was dialing, it returns the address to blame.
+func (t *Transport) await(w *waiter) (address string, rerouted bool) {
 	var expired <-chan time.Time
 	if t.MaxWait > 0 {
 		timer := time.NewTimer(t.MaxWait)
 		defer timer.Stop()
 		expired = timer.C
 	}
-	for {
+	told := false
+	tell := func(queued bool) {
+		if told != queued {
+			told = queued
+			w.attempt.OnQueue(queued)
+		}
+	}
+	defer tell(false)
+	for done := w.ctx.Done(); ; {
 		select {
 		case <-w.ready:
-			return
+			return address, rerouted
+		case <-w.moved:
+			t.mu.Lock()
+			queued := w.queued
+			t.mu.Unlock()
+			tell(queued)
 		case <-expired:
 			t.withdraw(w, nil)
-			continue
+			expired = time.After(max(t.MaxWait, followTime)) // It may yet come back to the queue.
 		case <-done:
-		case <-cancel:
+			done = nil
+			cause := context.Cause(w.ctx)
+			if fault.TooSlow(cause) {
+				address, rerouted = t.blameDial(w)
+			}
+			t.withdraw(w, cause)
 		}
-		t.withdraw(w, abort.Cause(w.req))
-		done, cancel = nil, nil
 	}
 }
 
-// withdraw fails w because its request ended with cause, or else because of
-// MaxWait, which does not count against a waiter that is dialing.
-func (t *Transport) withdraw(w *waiter, cause error) {
-	var contextErr error
-	if !errors.Is(cause, context.DeadlineExceeded) { // A timeout that works by canceling is no cancellation.
-		contextErr = w.req.Context().Err()
+// blameDial sets aside the address that w is waiting for, if it is waiting for a dial.
+func (t *Transport) blameDial(w *waiter) (address string, rerouted bool) {
+	t.mu.Lock()
+	c := cmp.Or(w.dialing, w.following)
+	if c == nil || c.dial == nil {
+		t.mu.Unlock()
+		return "", false
+	}
+	race := c.dial.race
+	t.mu.Unlock()
+	address = race.SetAside()
+	if address == "" || !c.dest.addresses.Rerouted(address) {
+		return address, false
 	}
 	t.mu.Lock()
 	defer t.unlock()
-	s, now := w.site, time.Now()
-	if w.place.in == &s.queue {
+	if now := time.Now(); c.dial != nil {
+		t.settleOnce(w, context.Cause(w.ctx), now)
+		t.giveUpOn(c)
+		t.dispatch(c.pool, now)
+	}
+	return address, true
+}
+
+// withdraw fails w because its request ended with cause, or else because of
+// MaxWait, which counts only against a waiter that stands at the limit.
+func (t *Transport) withdraw(w *waiter, cause error) {
+	var contextErr error
+	if !errors.Is(cause, context.DeadlineExceeded) { // A timeout that works by canceling is no cancellation.
+		contextErr = w.ctx.Err()
+	}
+	t.mu.Lock()
+	defer t.unlock()
+	p, now := w.pool, time.Now()
+	if w.queued {
 		cause = &WaitError{
-			Origin: s.origin.String(), Limit: t.MaxConnections, Waited: now.Sub(w.since),
-			Err: cmp.Or(cause, context.DeadlineExceeded), contextErr: contextErr,
+			Origin: p.origin.String(), Limit: t.MaxConnections, Waited: now.Sub(w.since),
+			Err: cmp.Or(cause, context.DeadlineExceeded), contextErr: contextErr, holders: p.holders(),
 		}
 	}
-	if !w.settled && cause != nil {
-		t.settle(w, lease{}, cause, now)
-		t.dispatch(s, now)
+	if cause != nil {
+		t.settleOnce(w, cause, now)
+		t.dispatch(p, now)
+	}
+}
+
+func (t *Transport) settleOnce(w *waiter, err error, now time.Time) {
+	if !w.settled {
+		t.settle(w, lease{}, err, now)
 	}
 }
 
 // settle wakes w with a connection or an error. w may be recycled at once.
 func (t *Transport) settle(w *waiter, held lease, err error, now time.Time) {
-	t.leaveQueue(w, now)
-	if w.dial != nil {
-		t.disown(w.dial)
+	t.leaveList(w, now)
+	if w.dialing != nil {
+		t.disown(w.dialing)
 	}
 	w.settled, w.held, w.err = true, held, err
 	w.ready <- struct{}{}
 }
 
-// leaveQueue takes w out of whichever list it is in.
-func (t *Transport) leaveQueue(w *waiter, now time.Time) {
-	if s := w.site; w.place.in == &s.queue {
+// requeue puts a waiter that followed a connection, or dialed a needless one, at the front of the queue.
+func (t *Transport) requeue(w *waiter) {
+	w.place.leave()
+	w.following = nil
+	w.pool.queue.pushFront(&w.place)
+	t.count(w.pool, func(s *Stats) { s.Waiting++ })
+}
+
+// markQueued notes the waiters that the limit has just stopped, which are at the queue's ends.
+func (t *Transport) markQueued(p *originPool, now time.Time) {
+	for n := p.queue.front; n != nil && !n.item.queued; n = n.next {
+		t.beginQueueing(n.item)
+	}
+	for n := p.queue.back; n != nil && !n.item.queued; n = n.prev {
+		t.beginQueueing(n.item)
+	}
+	t.watchQueue(p, now)
+}
+
+func (t *Transport) beginQueueing(w *waiter) {
+	w.setQueued(true)
+	if p := w.pool; !w.counted && !w.urgent && p.queue.len > p.closing {
+		w.counted = true
+		t.count(p, func(s *Stats) { s.Waits++ })
+	}
+}
+
+func (w *waiter) setQueued(queued bool) {
+	w.queued = queued
+	select {
+	case w.moved <- struct{}{}:
+	default:
+	}
+}
+
+// leaveList takes w out of whichever list it is in.
+func (t *Transport) leaveList(w *waiter, now time.Time) {
+	if p := w.pool; w.place.in == &p.queue {
 		var waited time.Duration
-		if w.stood {
-			waited = max(now.Sub(w.since), 0)
+		if w.queued {
+			t.noteDequeued(p, now)
+			w.setQueued(false)
 		}
-		t.count(s, func(s *Stats) {
+		if w.counted {
+			waited = max(now.Sub(w.since), 0) - w.waitCounted
+			w.waitCounted += waited
+		}
+		t.count(p, func(s *Stats) {
 			s.Waiting--
 			s.WaitTime += waited
 		})
-		if s.queue.len == 1 {
-			s.watch.warned = false
-		}
 	}
 	w.place.leave()
-}
-
-// giveBack returns a connection that was never touched, and so is no younger.
-func (t *Transport) giveBack(held lease) {
-	c := held.conn
-	if c.http2 != nil {
-		c.http2.Unreserve()
-		_ = c.Release(exchange.Ending{})
-		return
-	}
-	t.mu.Lock()
-	c.users--
-	t.update(c, time.Now())
-	t.unlock()
+	w.following = nil
 }

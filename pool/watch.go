@@ -1,25 +1,40 @@
 package pool
 
 import (
-	"runtime"
+	"log/slog"
 	"time"
 )
 
 const (
-	// stallAfter is how long a queue stands with nothing freed before dropped bodies are suspected.
-	stallAfter = time.Second
-	// longWait is the wait that earns a warning.
-	longWait = 3 * time.Second
-	// longestRescueGap ends the back-off between collections that free nothing.
-	longestRescueGap = time.Minute
+	// A queue earns a warning when its requests have spent longer in it, together, than requests
+	// spent being served meanwhile, and at least leastQueueing; or when one has stood for longWait.
+	leastQueueing = time.Second
+	longWait      = 3 * time.Second
+	// The queue is looked at every watchInterval, and the sums start afresh every watchWindow.
+	watchInterval = time.Second
+	watchWindow   = 10 * time.Second
 )
 
-// queueWatch looks at an origin's queue for as long as anyone is in it.
+// queueWatch weighs an origin's queueing against its serving, for as long as anyone is queued.
 type queueWatch struct {
-	timer     *time.Timer // nil while it is not running
-	lastFreed time.Time
-	warned    bool // since the queue was last empty
+	timer          *time.Timer // nil while it is not running
+	began, upTo    time.Time
+	queued, served time.Duration // summed over all requests, from began upTo
+	lastMove       time.Time     // when a request last left the queue
+	lastWarning    time.Time
 }
+
+// account brings the sums up to now. Call it before the number of waiters or users changes.
+func (w *queueWatch) account(p *originPool, now time.Time) {
+	if w.timer != nil && now.After(w.upTo) {
+		passed := now.Sub(w.upTo)
+		w.queued += time.Duration(p.queue.len) * passed
+		w.served += time.Duration(p.users+p.dialing.len) * passed
+		w.upTo = now
+	}
+}
+
+func (w *queueWatch) restart(now time.Time) { w.began, w.upTo, w.queued, w.served = now, now, 0, 0 }
 
 func (w *queueWatch) stop() {
 	if w.timer != nil {
@@ -28,74 +43,71 @@ func (w *queueWatch) stop() {
 	}
 }
 
-// rescue paces the garbage collections that find dropped bodies. An idle
-// process would otherwise run none, and its waiters would stand for ever.
-type rescue struct {
-	last time.Time
-	gap  time.Duration
-}
-
-// due reports whether a collection may run now, and if so counts it.
-func (r *rescue) due(now time.Time) bool {
-	since := now.Sub(r.last)
-	if since < r.gap {
-		return false
-	}
-	if since > 2*longestRescueGap {
-		r.gap = 0
-	}
-	r.last, r.gap = now, min(max(2*r.gap, 2*stallAfter), longestRescueGap)
-	return true
-}
-
-// succeeded ends the back-off: this program does drop bodies.
-func (r *rescue) succeeded() { r.gap = 0 }
-
-func (t *Transport) watchQueue(s *site) {
-	if s.watch.timer == nil {
-		s.watch.timer = time.AfterFunc(stallAfter, func() { t.inspectQueue(s) })
+func (t *Transport) watchQueue(p *originPool, now time.Time) {
+	if w := &p.watch; w.timer == nil {
+		w.restart(now)
+		w.lastMove = now
+		w.timer = time.AfterFunc(watchInterval, func() { t.inspectQueue(p) })
 	}
 }
 
-func (t *Transport) inspectQueue(s *site) {
+func (t *Transport) inspectQueue(p *originPool) {
 	t.mu.Lock()
-	if s.queue.len == 0 || s.watch.timer == nil {
-		s.watch.stop()
-		t.mu.Unlock()
+	defer t.unlock()
+	w, now := &p.watch, time.Now()
+	if p.queue.len == 0 || w.timer == nil {
+		w.stop()
 		return
 	}
-	now := time.Now()
-	waited := now.Sub(s.queue.front.item.since)
-	stalled := min(waited, now.Sub(s.watch.lastFreed))
-	s.watch.timer.Reset(stallAfter - max(stalled, 0)%stallAfter)
-	var bodies int
-	for n := s.conns.front; n != nil; n = n.next {
-		bodies += n.item.openBodies()
+	t.warnIfQueueing(p, now)
+	if now.Sub(w.began) >= watchWindow {
+		w.restart(now)
 	}
-	collect := stalled >= stallAfter && bodies > 0 && t.rescue.due(now)
-	warn := waited >= longWait && !s.watch.warned
-	s.watch.warned = s.watch.warned || warn
-	stats := s.stats
-	t.mu.Unlock()
+	w.timer.Reset(watchInterval)
+}
 
-	if warn {
-		t.logger().Warn("pool: requests are waiting long for a connection",
-			"origin", s.origin.String(), "limit", t.MaxConnections, "waiting", stats.Waiting,
-			"waited", waited.Round(time.Millisecond), "cause", likelyCause(stats, bodies, stalled))
+// noteDequeued is called as a request is about to leave the queue.
+func (t *Transport) noteDequeued(p *originPool, now time.Time) {
+	t.warnIfQueueing(p, now)
+	p.watch.lastMove = now
+}
+
+// warnIfQueueing says nothing more about a queue that has not moved since the last warning.
+func (t *Transport) warnIfQueueing(p *originPool, now time.Time) {
+	w := &p.watch
+	w.account(p, now)
+	waited := now.Sub(p.queue.front.item.since)
+	due := w.queued > max(w.served, leastQueueing) || waited >= longWait
+	if !due || w.lastMove.Before(w.lastWarning) || now.Sub(w.lastWarning) < watchInterval {
+		return
 	}
-	if collect {
-		runtime.GC()
+	w.lastWarning = now
+	if t.warnings.Allow(p.origin, now) {
+		t.toWarn = append(t.toWarn, queueWarning{
+			origin: p.origin.String(), limit: t.MaxConnections, waiting: p.queue.len, waited: waited,
+			holders: p.holders(), stuck: now.Sub(w.lastMove) >= watchInterval,
+		})
 	}
 }
 
-func likelyCause(stats Stats, openBodies int, stalled time.Duration) string {
+type queueWarning struct {
+	origin         string
+	limit, waiting int
+	waited         time.Duration
+	holders        holders
+	stuck          bool
+}
+
+func (w queueWarning) log(logger *slog.Logger) {
+	cause := "the origin is slow to answer; set a timeout, or raise MaxConnections"
 	switch {
-	case stalled < stallAfter:
-		return "requests come faster than the connections serve them; raise MaxConnections"
-	case openBodies > 0:
-		return "response bodies are still open; close each one, or raise MaxConnections for long streams"
-	case stats.Dialing > 0:
-		return "connecting to the origin is slow"
+	case !w.stuck:
+		cause = "requests come faster than the connections serve them; raise MaxConnections"
+	case w.holders.bodies > 0:
+		cause = "response bodies are still open; close each one, or raise MaxConnections for long streams"
+	case w.holders.dials > 0:
+		cause = "connecting to the origin is slow, and dials count against MaxConnections"
 	}
-	return "the origin is slow to answer; set a timeout, or raise MaxConnections"
+	logger.Warn("pool: requests are waiting long for a connection", "origin", w.origin, "limit", w.limit,
+		"waiting", w.waiting, "waited", w.waited.Round(time.Millisecond), "cause", cause)
 }

@@ -26,6 +26,8 @@ type Request struct {
 	Gzip      bool   // ask for gzip, and decode it
 	Proxied   bool   // a proxy reads the request
 	ProxyAuth string // its Proxy-Authorization value, if any
+
+	AllowMissingCloseNotify bool
 }
 
 // Init readies r for req, unless req is invalid. req.URL must not be nil. r takes

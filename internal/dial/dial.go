@@ -8,10 +8,12 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/http/httptrace"
+	"net/netip"
 	"net/url"
 
+	"github.com/steady/steady/internal/conn"
 	"github.com/steady/steady/internal/origin"
-	"github.com/steady/steady/internal/socket"
 )
 
 // Target is where to connect, and by which way.
@@ -20,6 +22,8 @@ type Target struct {
 	Secure    bool
 	Proxy     *url.URL // nil for none
 	HTTP1Only bool
+	Addresses *Addresses // of the first hop
+	Avoid     string     // an address to use only if there is no other
 }
 
 // FirstHop returns the address that is dialed.
@@ -43,24 +47,25 @@ func New(base *http.Transport) *Dialer {
 	return &Dialer{base: base, sessions: tls.NewLRUClientSessionCache(rememberedSessions)}
 }
 
-// Dial returns a connection that is ready for a request, and whether that must be HTTP/2.
-func (d *Dialer) Dial(ctx context.Context, target Target) (conn *socket.Conn, http2 bool, err error) {
-	if conn, err = d.dialFirstHop(ctx, target); err != nil {
-		if target.Proxy != nil {
-			err = &net.OpError{Op: "proxyconnect", Net: "tcp", Err: err}
-		}
-		return nil, false, err
+// SpeaksHTTP2 reports whether a socket that was dialed for target must be spoken to in HTTP/2.
+func (d *Dialer) SpeaksHTTP2(sock *conn.Socket, target Target) bool {
+	if sock.TLS != nil {
+		return sock.TLS.NegotiatedProtocol == "h2"
 	}
-	if target.Proxy != nil {
-		if err = d.crossProxy(ctx, conn, target); err != nil {
-			_ = conn.Close()
-			return nil, false, err
-		}
+	return d.speaksHTTP2InTheClear(target)
+}
+
+// LikelyLimit guesses how many requests a first connection to target will carry at once.
+func (d *Dialer) LikelyLimit(target Target) int {
+	const usualStreamLimit = 100
+	if d.speaksHTTP2InTheClear(target) {
+		return usualStreamLimit
 	}
-	if conn.TLS != nil {
-		return conn, conn.TLS.NegotiatedProtocol == "h2", nil
-	}
-	return conn, !target.Secure && !target.HTTP1Only && PriorKnowledge(d.base), nil
+	return 1
+}
+
+func (d *Dialer) speaksHTTP2InTheClear(target Target) bool {
+	return !target.Secure && !target.HTTP1Only && PriorKnowledge(d.base)
 }
 
 // PriorKnowledge reports whether base speaks HTTP/2 on connections without TLS.
@@ -68,50 +73,98 @@ func PriorKnowledge(base *http.Transport) bool {
 	return base.Protocols != nil && base.Protocols.UnencryptedHTTP2() && !base.Protocols.HTTP1()
 }
 
-func (d *Dialer) dialFirstHop(ctx context.Context, target Target) (*socket.Conn, error) {
-	secure := target.Secure
-	if target.Proxy != nil {
-		secure = target.Proxy.Scheme == "https"
+// connect calls the dialer with address and trace, which may be nil, and shakes hands. dialed tells
+// that the dialer returned a connection. A handshake that fails with a session ticket is tried again without.
+func (d *Dialer) connect(ctx context.Context, trace *httptrace.ClientTrace, address string, target Target) (sock *conn.Socket, dialed bool, err error) {
+	dialCtx := ctx
+	if trace != nil {
+		dialCtx = httptrace.WithClientTrace(ctx, trace)
 	}
-	dialed, withTLS, err := d.open(ctx, target.FirstHop(), secure)
-	if err != nil {
-		return nil, err
+	tickets := &tickets{cache: d.sessions}
+	for {
+		raw, err := d.open(dialCtx, address, target)
+		if err == nil && raw == nil {
+			err = errors.New("net/http: Transport's dial hook returned (nil, nil)")
+		}
+		if err != nil {
+			return nil, false, target.firstHopError(err)
+		}
+		sock = conn.NewSocket(raw)
+		err = d.shakeHands(ctx, sock, target, tickets)
+		if err == nil {
+			tickets.succeeded()
+			return sock, true, nil
+		}
+		_ = sock.Close()
+		if ctx.Err() != nil || !tickets.withdraw() {
+			return nil, true, err
+		}
 	}
-	if dialed == nil {
-		return nil, errors.New("net/http: Transport's dial hook returned (nil, nil)")
-	}
-	conn := socket.New(dialed)
-	if client, ok := dialed.(*tls.Conn); ok && withTLS {
-		err = d.handshake(ctx, conn, client)
-	} else if secure && !withTLS {
-		// CONNECT is written as HTTP/1.1, so a proxy must not be offered more.
-		target.HTTP1Only = target.HTTP1Only || target.Proxy != nil
-		err = d.addTLS(ctx, conn, target.FirstHop(), target)
-	}
-	if err != nil {
-		_ = conn.Close()
-		return nil, err
-	}
-	return conn, nil
 }
 
-// open calls the dialer that applies; withTLS tells that it takes care of TLS.
+func (d *Dialer) shakeHands(ctx context.Context, sock *conn.Socket, target Target, tickets *tickets) (err error) {
+	client, isTLS := sock.Public().(*tls.Conn)
+	switch {
+	case !target.firstHopSecure():
+	case !d.leavesTLSToUser(target):
+		first := target
+		first.HTTP1Only = target.HTTP1Only || target.Proxy != nil // CONNECT is written as HTTP/1.1.
+		err = d.addTLS(ctx, sock, target.FirstHop(), first, tickets)
+	case isTLS:
+		err = d.handshake(ctx, sock, client)
+	}
+	if err != nil {
+		return target.firstHopError(err)
+	}
+	if target.Proxy == nil || ProxyReads(target.Proxy, target.Secure) {
+		return nil
+	}
+	if err := d.openTunnel(ctx, sock, target); err != nil || !target.Secure {
+		return err
+	}
+	return d.addTLS(ctx, sock, target.Address, target, tickets)
+}
+
+func (t Target) firstHopSecure() bool {
+	if t.Proxy != nil {
+		return t.Proxy.Scheme == "https"
+	}
+	return t.Secure
+}
+
+func (t Target) firstHopError(err error) error {
+	if t.Proxy != nil {
+		return &net.OpError{Op: "proxyconnect", Net: "tcp", Err: err}
+	}
+	return err
+}
+
+// leavesTLSToUser reports whether the dialer that applies takes care of TLS. It gets only the name.
+func (d *Dialer) leavesTLSToUser(target Target) bool {
+	return target.firstHopSecure() && (d.base.DialTLSContext != nil || d.base.DialTLS != nil) //nolint:staticcheck // Deprecated, and still honoured.
+}
+
+// open calls the dialer that applies.
 //
 //nolint:staticcheck // Dial and DialTLS are deprecated, and still honoured.
-func (d *Dialer) open(ctx context.Context, address string, secure bool) (conn net.Conn, withTLS bool, err error) {
-	switch base := d.base; {
+func (d *Dialer) open(ctx context.Context, address string, target Target) (net.Conn, error) {
+	switch base, secure := d.base, target.firstHopSecure(); {
 	case secure && base.DialTLSContext != nil:
-		conn, err = base.DialTLSContext(ctx, "tcp", address)
-		withTLS = true
+		return base.DialTLSContext(ctx, "tcp", address)
 	case secure && base.DialTLS != nil:
-		conn, err = base.DialTLS("tcp", address)
-		withTLS = true
+		return base.DialTLS("tcp", address)
 	case base.DialContext != nil:
-		conn, err = base.DialContext(ctx, "tcp", address)
+		return base.DialContext(ctx, "tcp", address)
 	case base.Dial != nil:
-		conn, err = base.Dial("tcp", address)
-	default:
-		conn, err = new(net.Dialer).DialContext(ctx, "tcp", address)
+		return base.Dial("tcp", address)
 	}
-	return conn, withTLS, err
+	return new(net.Dialer).DialContext(ctx, "tcp", address)
+}
+
+// withoutZone drops an IPv6 zone from host:port. It means nothing to a proxy or a certificate.
+func withoutZone(address string) string {
+	if ip, err := netip.ParseAddrPort(address); err == nil {
+		return netip.AddrPortFrom(ip.Addr().WithZone(""), ip.Port()).String()
+	}
+	return address
 }

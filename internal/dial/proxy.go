@@ -1,13 +1,11 @@
 package dial
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -16,9 +14,9 @@ import (
 
 	"golang.org/x/net/proxy"
 
+	"github.com/steady/steady/internal/conn"
 	"github.com/steady/steady/internal/fault"
-	"github.com/steady/steady/internal/socket"
-	"github.com/steady/steady/internal/wire"
+	"github.com/steady/steady/internal/http1"
 )
 
 const (
@@ -51,25 +49,15 @@ func ProxyAuth(via *url.URL) string {
 
 func isSOCKS(u *url.URL) bool { return u.Scheme == "socks5" || u.Scheme == "socks5h" }
 
-// crossProxy extends conn from the proxy to the origin.
-func (d *Dialer) crossProxy(ctx context.Context, conn *socket.Conn, target Target) error {
-	if ProxyReads(target.Proxy, target.Secure) {
-		return nil
-	}
-	if err := d.openTunnel(ctx, conn, target); err != nil || !target.Secure {
-		return err
-	}
-	return d.addTLS(ctx, conn, target.Address, target)
-}
-
-func (d *Dialer) openTunnel(ctx context.Context, conn *socket.Conn, target Target) (err error) {
+// openTunnel extends sock from the proxy to the origin.
+func (d *Dialer) openTunnel(ctx context.Context, sock *conn.Socket, target Target) (err error) {
 	bounded, cancel := context.WithTimeoutCause(ctx, tunnelTimeout, errTunnelTimeout)
 	defer cancel()
-	stop := context.AfterFunc(bounded, func() { _ = conn.Close() })
+	stop := context.AfterFunc(bounded, func() { _ = sock.Close() })
 	if isSOCKS(target.Proxy) {
-		err = socksTunnel(conn, target)
+		err = socksTunnel(sock, target)
 	} else {
-		err = d.connectTunnel(ctx, conn, target)
+		err = d.connectTunnel(ctx, sock, target)
 	}
 	if !stop() {
 		return context.Cause(bounded)
@@ -82,51 +70,54 @@ type dialed struct{ conn net.Conn }
 
 func (d dialed) Dial(_, _ string) (net.Conn, error) { return d.conn, nil }
 
-func socksTunnel(conn *socket.Conn, target Target) error {
+func socksTunnel(sock *conn.Socket, target Target) error {
 	var auth *proxy.Auth
 	if user := target.Proxy.User; user != nil {
 		auth = &proxy.Auth{User: user.Username()}
 		auth.Password, _ = user.Password()
 	}
-	socks, err := proxy.SOCKS5("tcp", target.FirstHop(), auth, dialed{conn})
-	if err == nil {
-		_, err = socks.Dial("tcp", target.Address)
+	socks, err := proxy.SOCKS5("tcp", target.FirstHop(), auth, dialed{sock})
+	if err != nil {
+		return err
+	}
+	_, err = socks.Dial("tcp", withoutZone(target.Address))
+	if err != nil && refusedForGood(errors.Unwrap(err)) {
+		return fault.Final(err)
 	}
 	return err
 }
 
-func (d *Dialer) connectTunnel(ctx context.Context, conn *socket.Conn, target Target) error {
+// refusedForGood tells a SOCKS proxy's refusal of the credentials or the request from
+// trouble on the way. The library gives a proxy's reply only as text.
+func refusedForGood(cause error) bool {
+	if cause == nil || fault.Network(cause) {
+		return false
+	}
+	reply, isReply := strings.CutPrefix(cause.Error(), "unknown error ")
+	return !isReply || strings.Contains(reply, "not allowed") || strings.Contains(reply, "not supported")
+}
+
+func (d *Dialer) connectTunnel(ctx context.Context, sock *conn.Socket, target Target) error {
 	req, err := d.connectRequest(ctx, target)
 	if err != nil {
 		return err
 	}
-	if err := req.Write(conn); err != nil {
-		return err
-	}
-	// The origin is silent until TLS's first message, so the buffer can swallow nothing.
-	limit := wire.HeadLimit(d.base.MaxResponseHeaderBytes)
-	head := &io.LimitedReader{R: conn, N: limit}
-	resp, err := http.ReadResponse(bufio.NewReader(head), req)
-	if err != nil {
-		if head.N == 0 {
-			return wire.HeadLimitError(limit)
+	return http1.Connect(sock, d.base, req, func(resp *http.Response) error {
+		if hook := d.base.OnProxyConnectResponse; hook != nil {
+			if err := hook(ctx, target.Proxy, req, resp); err != nil {
+				return fault.Final(err)
+			}
 		}
-		return err
-	}
-	if hook := d.base.OnProxyConnectResponse; hook != nil {
-		if err := hook(ctx, target.Proxy, req, resp); err != nil {
+		if resp.StatusCode/100 == 2 {
+			return nil
+		}
+		_, phrase, _ := strings.Cut(resp.Status, " ")
+		err := fmt.Errorf("proxy %s refused CONNECT: %d %s", target.FirstHop(), resp.StatusCode, cmp.Or(phrase, "unknown status code"))
+		if resp.StatusCode/100 != 5 && resp.StatusCode != http.StatusTooManyRequests {
 			return fault.Final(err)
 		}
-	}
-	if resp.StatusCode/100 == 2 { // RFC 9110, section 9.3.6.
-		return nil
-	}
-	_, phrase, _ := strings.Cut(resp.Status, " ")
-	err = fmt.Errorf("proxy %s refused CONNECT: %d %s", target.FirstHop(), resp.StatusCode, cmp.Or(phrase, "unknown status code"))
-	if resp.StatusCode/100 != 5 && resp.StatusCode != http.StatusTooManyRequests {
-		return fault.Final(err)
-	}
-	return err
+		return err
+	})
 }
 
 func (d *Dialer) connectRequest(ctx context.Context, target Target) (req *http.Request, err error) {
@@ -136,11 +127,13 @@ func (d *Dialer) connectRequest(ctx context.Context, target Target) (req *http.R
 			return nil, err
 		}
 	}
-	if header = header.Clone(); header == nil {
+	header = header.Clone()
+	if header == nil {
 		header = http.Header{}
 	}
 	if auth := ProxyAuth(target.Proxy); auth != "" {
 		header.Set("Proxy-Authorization", auth)
 	}
-	return &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: target.Address}, Host: target.Address, Header: header}, nil
+	address := withoutZone(target.Address)
+	return &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: address, Host: address}, Host: address, Header: header}, nil
 }

@@ -2,34 +2,41 @@ package dial
 
 import (
 	"context"
-	"crypto/sha256"
 	"crypto/tls"
 	"net"
 	"net/http/httptrace"
 	"slices"
 
+	"github.com/steady/steady/internal/conn"
 	"github.com/steady/steady/internal/fault"
-	"github.com/steady/steady/internal/socket"
 )
 
 const errHandshakeTimeout = fault.Timeout("net/http: TLS handshake timeout")
 
-func (d *Dialer) addTLS(ctx context.Context, conn *socket.Conn, address string, target Target) error {
+func (d *Dialer) addTLS(ctx context.Context, sock *conn.Socket, address string, target Target, tickets *tickets) error {
 	config := d.base.TLSClientConfig.Clone()
 	if config == nil {
 		config = new(tls.Config)
 	}
 	if config.ServerName == "" {
-		config.ServerName, _, _ = net.SplitHostPort(address)
+		config.ServerName, _, _ = net.SplitHostPort(withoutZone(address))
 	}
 	config.NextProtos = slices.DeleteFunc(slices.Clone(config.NextProtos), func(name string) bool {
 		return target.HTTP1Only || !d.speaks(name)
 	})
+	sessions := &scopedSessions{cache: d.sessions}
 	// A resumed handshake skips these two hooks, so their owners get none unless they ask.
 	if config.ClientSessionCache == nil && config.GetClientCertificate == nil && config.VerifyPeerCertificate == nil {
-		config.ClientSessionCache = scopedSessions{d.sessions, sessionScope(address, target, config)}
+		sessions.scope = sessionScope(address, target, config)
+		if tickets.allow(sessions.scope) {
+			config.ClientSessionCache = sessions
+		}
 	}
-	return d.handshake(ctx, conn, conn.AddTLS(config))
+	err := d.handshake(ctx, sock, sock.AddTLS(config))
+	if err != nil && sessions.offered {
+		tickets.failed = sessions.scope
+	}
+	return err
 }
 
 // speaks rules out HTTP/2 where the base has turned it off, and protocols that
@@ -45,7 +52,7 @@ func (d *Dialer) speaks(protocol string) bool {
 	return handled || d.base.TLSNextProto == nil
 }
 
-func (d *Dialer) handshake(ctx context.Context, conn *socket.Conn, client *tls.Conn) error {
+func (d *Dialer) handshake(ctx context.Context, sock *conn.Socket, client *tls.Conn) error {
 	trace := httptrace.ContextClientTrace(ctx)
 	if trace != nil && trace.TLSHandshakeStart != nil {
 		trace.TLSHandshakeStart()
@@ -59,7 +66,7 @@ func (d *Dialer) handshake(ctx context.Context, conn *socket.Conn, client *tls.C
 	err := client.HandshakeContext(ctx)
 	if err == nil {
 		state = client.ConnectionState()
-		conn.TLS = &state
+		sock.TLS = &state
 	} else if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -67,31 +74,4 @@ func (d *Dialer) handshake(ctx context.Context, conn *socket.Conn, client *tls.C
 		trace.TLSHandshakeDone(state, err)
 	}
 	return err
-}
-
-// scopedSessions narrows crypto/tls's cache key, which is only the server's name.
-type scopedSessions struct {
-	cache tls.ClientSessionCache
-	scope string
-}
-
-func (s scopedSessions) Get(key string) (*tls.ClientSessionState, bool) {
-	return s.cache.Get(s.scope + key)
-}
-
-func (s scopedSessions) Put(key string, session *tls.ClientSessionState) {
-	s.cache.Put(s.scope+key, session)
-}
-
-// sessionScope ties a session to one port, proxy and client identity.
-func sessionScope(address string, target Target, config *tls.Config) string {
-	scope := []byte(address + " ")
-	if target.Proxy != nil {
-		scope = append(scope, target.Proxy.String()...)
-	}
-	for _, identity := range config.Certificates {
-		scope = append(scope, slices.Concat(identity.Certificate...)...)
-	}
-	digest := sha256.Sum256(scope)
-	return string(digest[:])
 }

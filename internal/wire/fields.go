@@ -28,16 +28,16 @@ func (f Fields) Values(name string) []string {
 }
 
 // parseFields reads fields up to the first empty line, and returns what follows
-// it. One array serves the first value of every name: spare, if it is long enough.
-func parseFields(s string, spare []string) (fields Fields, rest string, err error) {
+// it. One array serves the first value of every name.
+func parseFields(s string) (fields Fields, rest string, err error) {
 	const mostPresized = 1000
 	count := min(max(strings.Count(s, "\n")-1, 0), mostPresized)
-	if fields.header = make(http.Header, count); len(spare) < count {
-		spare = make([]string, count)
-	}
+	fields.header = make(http.Header, count)
+	spare := make([]string, count)
 	for {
 		line, rest, plain := cutLine(s)
-		if s = rest; line == "" {
+		s = rest
+		if line == "" {
 			return fields, s, nil
 		}
 		name, value, err := parseField(line)
@@ -72,7 +72,8 @@ func parseField(line string) (name, value string, err error) {
 		c := line[i]
 		switch {
 		case c == ':' && i > 0:
-			if name = line[:i]; !canonical {
+			name = line[:i]
+			if !canonical {
 				name = http.CanonicalHeaderKey(name)
 			}
 			return name, trimBlanks(line[i+1:]), nil

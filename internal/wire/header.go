@@ -3,7 +3,6 @@ package wire
 import (
 	"fmt"
 	"net/http"
-	"net/textproto"
 	"slices"
 	"strings"
 
@@ -25,6 +24,9 @@ type Header struct {
 
 // collect checks and lists the fields of a header or a trailer, as kind says.
 func (h *Header) collect(kind string, header http.Header) error {
+	if h.stillLists(header) {
+		return nil
+	}
 	h.Reset()
 	for name, values := range header {
 		if !httpguts.ValidHeaderFieldName(name) {
@@ -41,6 +43,23 @@ func (h *Header) collect(kind string, header http.Header) error {
 	}
 	slices.SortFunc(h.Fields, func(a, b Field) int { return strings.Compare(a.Name, b.Name) })
 	return nil
+}
+
+// stillLists brings h up to date if header has the names that it had, and valid
+// values. That is quicker than a walk, after a hook that may have changed it.
+func (h *Header) stillLists(header http.Header) bool {
+	if len(h.Fields) != len(header) {
+		return false
+	}
+	for i := range h.Fields {
+		f := &h.Fields[i]
+		values, found := header[f.Name]
+		if !found || slices.ContainsFunc(values, func(value string) bool { return !ValidValue(value) }) {
+			return false
+		}
+		f.Values = values
+	}
+	return true
 }
 
 // Reset empties h, and keeps its memory for the next request.
@@ -67,19 +86,34 @@ func (h *Header) Lookup(name string) (values []string, set bool) {
 	return nil, false
 }
 
-// appendTo writes the fields in the order of their names.
-func (h *Header) appendTo(dst []byte, skip func(name string) bool) []byte {
+// fieldWriter appends fields as lines, or else shows them to visit.
+type fieldWriter struct {
+	dst   []byte
+	visit func(name string, values []string)
+}
+
+func (w *fieldWriter) add(name, value string) {
+	if w.visit != nil {
+		w.visit(name, []string{value})
+		return
+	}
+	w.dst = append(append(append(append(w.dst, name...), ": "...), value...), "\r\n"...)
+}
+
+func (w *fieldWriter) addAll(h *Header, skip func(name string) bool) {
 	for _, f := range h.Fields {
-		if !skip(f.Name) {
+		switch {
+		case skip(f.Name) || len(f.Values) == 0:
+		case w.visit != nil:
+			trimmed := make([]string, len(f.Values))
+			for i, value := range f.Values {
+				trimmed[i] = trimBlanks(value)
+			}
+			w.visit(f.Name, trimmed)
+		default:
 			for _, value := range f.Values {
-				dst = appendField(dst, f.Name, value)
+				w.add(f.Name, trimBlanks(value))
 			}
 		}
 	}
-	return dst
-}
-
-func appendField(dst []byte, name, value string) []byte {
-	dst = append(append(dst, name...), ": "...)
-	return append(append(dst, textproto.TrimString(value)...), "\r\n"...)
 }

@@ -3,7 +3,6 @@ package wire
 import (
 	"cmp"
 	"errors"
-	"iter"
 	"maps"
 	"net/http"
 	"slices"
@@ -11,6 +10,7 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+	"golang.org/x/net/idna"
 )
 
 const defaultUserAgent = "Go-http-client/1.1"
@@ -31,27 +31,44 @@ func AppendHead(dst []byte, req *http.Request, header *Header, env Envelope) ([]
 	if err != nil {
 		return dst, err
 	}
-	dst = append(dst, cmp.Or(req.Method, http.MethodGet)...)
-	dst = append(dst, ' ')
-	dst = appendTarget(dst, req, host, env.Proxied)
-	dst = append(append(append(dst, " HTTP/1.1\r\nHost: "...), host...), "\r\n"...)
+	dst = append(append(dst, cmp.Or(req.Method, http.MethodGet)...), ' ')
+	w := fieldWriter{dst: append(appendTarget(dst, req, host, env.Proxied), " HTTP/1.1\r\n"...)}
+	w.addHead(req, host, header, env)
+	return append(w.dst, "\r\n"...), nil
+}
+
+// VisitHead shows visit the fields that [AppendHead] writes, in their order.
+func VisitHead(req *http.Request, header *Header, env Envelope, visit func(name string, values []string)) {
+	host, _ := Host(req, env.Proxied)
+	(&fieldWriter{visit: visit}).addHead(req, host, header, env)
+}
+
+func (w *fieldWriter) addHead(req *http.Request, host string, header *Header, env Envelope) {
+	w.add("Host", host)
 	if agent, set := header.Lookup("User-Agent"); !set {
-		dst = append(dst, "User-Agent: "+defaultUserAgent+"\r\n"...)
+		w.add("User-Agent", defaultUserAgent)
 	} else if len(agent) > 0 && agent[0] != "" {
-		dst = appendField(dst, "User-Agent", agent[0])
+		w.add("User-Agent", trimBlanks(agent[0]))
 	}
 	if env.Close && !httpguts.HeaderValuesContainsToken(req.Header["Connection"], "close") {
-		dst = appendField(dst, "Connection", "close")
+		w.add("Connection", "close")
 	}
-	dst = appendFraming(dst, req, env)
-	dst = header.appendTo(dst, WrittenApart)
+	switch {
+	case env.Chunked:
+		w.add("Transfer-Encoding", "chunked")
+		if len(req.Trailer) > 0 {
+			w.add("Trailer", TrailerNames(req.Trailer))
+		}
+	case env.Length > 0 || env.Length == 0 && StatesZeroLength(req):
+		w.add("Content-Length", strconv.FormatInt(env.Length, 10))
+	}
+	w.addAll(header, WrittenApart)
 	if env.Gzip {
-		dst = append(dst, "Accept-Encoding: gzip\r\n"...)
+		w.add("Accept-Encoding", "gzip")
 	}
 	if env.ProxyAuth != "" {
-		dst = appendField(dst, "Proxy-Authorization", env.ProxyAuth)
+		w.add("Proxy-Authorization", env.ProxyAuth)
 	}
-	return append(dst, "\r\n"...), nil
 }
 
 // Host follows net/http in sending an empty Host for one that cannot be
@@ -60,6 +77,12 @@ func Host(req *http.Request, proxied bool) (string, error) {
 	host := cmp.Or(req.Host, req.URL.Host)
 	if httpguts.ValidHostHeader(host) {
 		return withoutZone(host), nil
+	}
+	if host == req.URL.Host { // It must be the name that is dialed, and that TLS asks for.
+		name := req.URL.Hostname()
+		if ascii, err := idna.Lookup.ToASCII(name); err == nil {
+			host = strings.Replace(host, name, ascii, 1)
+		}
 	}
 	host, err := httpguts.PunycodeHostPort(host)
 	switch {
@@ -100,19 +123,6 @@ func appendTarget(dst []byte, req *http.Request, host string, proxied bool) []by
 	return append(append(append(dst, cmp.Or(u.EscapedPath(), "/")...), '?'), u.RawQuery...) // The same, without a new string.
 }
 
-func appendFraming(dst []byte, req *http.Request, env Envelope) []byte {
-	switch {
-	case env.Chunked:
-		dst = appendField(dst, "Transfer-Encoding", "chunked")
-		if len(req.Trailer) > 0 {
-			dst = appendField(dst, "Trailer", TrailerNames(req.Trailer))
-		}
-	case env.Length > 0 || env.Length == 0 && StatesZeroLength(req):
-		dst = append(strconv.AppendInt(append(dst, "Content-Length: "...), env.Length, 10), "\r\n"...)
-	}
-	return dst
-}
-
 // TrailerNames returns the value of the Trailer field that announces trailer.
 func TrailerNames(trailer http.Header) string {
 	names := slices.Collect(maps.Keys(trailer))
@@ -147,25 +157,4 @@ func WrittenApart(name string) bool {
 		return strings.EqualFold(name, "Transfer-Encoding")
 	}
 	return name == "User-Agent" || name == "Trailer"
-}
-
-// WrittenFields yields the fields of a head from [AppendHead], each name once
-// for a run of its values.
-func WrittenFields(head string) iter.Seq2[string, []string] {
-	return func(yield func(string, []string) bool) {
-		var current string
-		var values []string
-		for _, rest, _ := cutLine(head); rest != ""; {
-			var line string
-			line, rest, _ = cutLine(rest)
-			name, value, _ := strings.Cut(line, ": ")
-			if name != current {
-				if values != nil && !yield(current, values) {
-					return
-				}
-				current, values = name, nil
-			}
-			values = append(values, value)
-		}
-	}
 }

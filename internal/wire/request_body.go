@@ -19,7 +19,8 @@ func WriteSized(w io.Writer, body io.Reader, length int64, buf []byte) error {
 	const mostCounted = 1 << 20 // An overlong body may be endless.
 	for done := int64(0); ; {
 		n, err := body.Read(buf)
-		if done += int64(n); done > length {
+		done += int64(n)
+		if done > length {
 			rest, _ := io.CopyN(io.Discard, body, mostCounted)
 			return LengthError(length, done+rest)
 		}
@@ -48,7 +49,8 @@ func WriteChunked(w io.Writer, body io.Reader, trailer *http.Header, buf []byte)
 	chunks := httputil.NewChunkedWriter(out)
 	for ended := false; !ended; out.Reset() {
 		n, err := body.Read(piece)
-		if ended = err == io.EOF; err != nil && !ended {
+		ended = err == io.EOF
+		if err != nil && !ended {
 			return err
 		}
 		_, _ = chunks.Write(piece[:n])
@@ -58,7 +60,9 @@ func WriteChunked(w io.Writer, body io.Reader, trailer *http.Header, buf []byte)
 				return err
 			}
 			_ = chunks.Close()
-			out.Write(fields.appendTo(out.AvailableBuffer(), frames))
+			lines := fieldWriter{dst: out.AvailableBuffer()}
+			lines.addAll(fields, frames)
+			out.Write(lines.dst)
 			out.WriteString("\r\n")
 		}
 		if out.Len() > 0 {

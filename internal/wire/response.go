@@ -22,14 +22,13 @@ type Shape struct {
 
 // ParseHead fills resp, all but its Body, from the head that [HeadScanner]
 // found. resp.Request must be set. Every string in resp is a part of head.
-// The header may take over spare, which spares it an allocation.
-func ParseHead(resp *http.Response, head string, spare []string) (Shape, error) {
+func ParseHead(resp *http.Response, head string) (Shape, error) {
 	line, rest, _ := cutLine(head)
 	err := parseStatusLine(resp, line)
 	if err != nil {
 		return Shape{}, err
 	}
-	fields, _, err := parseFields(rest, spare)
+	fields, _, err := parseFields(rest)
 	if err != nil {
 		return Shape{}, err
 	}
@@ -82,7 +81,8 @@ func parseStatusLine(resp *http.Response, line string) error {
 // parseFraming applies RFC 9112, section 6.3, except that a 2xx to a caller's own
 // CONNECT is framed like any response: Go's server sends it so, and keeps the connection open.
 func parseFraming(resp *http.Response, fields Fields) (shape Shape, ambiguous bool, err error) {
-	coded := fields.Values("Transfer-Encoding") != nil
+	codings := fields.Values("Transfer-Encoding")
+	coded := codings != nil
 	var chunked bool
 	if coded {
 		if chunked, err = parseCoding(resp); err != nil {
@@ -101,6 +101,8 @@ func parseFraming(resp *http.Response, fields Fields) (shape Shape, ambiguous bo
 	case chunked:
 		delete(resp.Header, "Content-Length")
 		resp.ContentLength, shape.Framing = -1, keepalive.Chunked
+	case coded && (len(codings) > 1 || !strings.EqualFold(codings[0], "identity")): // RFC 9112, section 6.1.
+		return shape, false, fmt.Errorf("an %s response cannot have a Transfer-Encoding, so its body cannot be told from its framing", resp.Proto)
 	case length < 0:
 		resp.ContentLength, shape.Framing = -1, keepalive.UntilClose
 	case length > 0:
@@ -112,7 +114,7 @@ func parseFraming(resp *http.Response, fields Fields) (shape Shape, ambiguous bo
 	return shape, ambiguous, err
 }
 
-// parseCoding accepts "chunked" alone. HTTP/1.0 has no codings, so there the field is ignored.
+// parseCoding accepts "chunked" alone. HTTP/1.0 has no codings, so there it reports false.
 func parseCoding(resp *http.Response) (chunked bool, err error) {
 	codings := resp.Header["Transfer-Encoding"]
 	delete(resp.Header, "Transfer-Encoding")

@@ -96,7 +96,7 @@ func (b *BodyReader) readTrailer() error {
 			_, _ = b.lines.Discard(size)
 			return io.EOF
 		case bytes.HasSuffix(section, []byte("\r\n\r\n")):
-			fields, rest, err := parseFields(string(section), nil)
+			fields, rest, err := parseFields(string(section))
 			if err != nil {
 				return err
 			}
@@ -112,7 +112,8 @@ func (b *BodyReader) readTrailer() error {
 func (b *BodyReader) Free() (surplus bool) {
 	if b.lines != nil {
 		surplus = b.lines.Buffered() > 0
-		if b.lines.Reset(nil); b.lines.Size() == lineBufferSize {
+		b.lines.Reset(nil)
+		if b.lines.Size() == lineBufferSize {
 			lineReaders.Put(b.lines)
 		}
 	}

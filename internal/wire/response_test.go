@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/http"
+	"net/textproto"
 	"reflect"
 	"strings"
 	"testing"
@@ -92,7 +93,7 @@ func readOurs(input []byte, method string, split int) reading {
 		}
 	}
 	resp := &http.Response{Request: &http.Request{Method: method}}
-	shape, err := wire.ParseHead(resp, string(input[:length]), make([]string, split%4))
+	shape, err := wire.ParseHead(resp, string(input[:length]))
 	if err != nil {
 		return reading{HeadRefused: true}
 	}
@@ -111,10 +112,25 @@ func readOurs(input []byte, method string, split int) reading {
 	return see(resp, data, err)
 }
 
+// hidesCoding reports whether net/http passes off as content the body of an HTTP/1.0 response with a transfer coding.
+func hidesCoding(input []byte, theirs reading, head bool) bool {
+	if theirs.HeadRefused || theirs.Coding != nil || head || theirs.Code/100 == 1 || theirs.Code == 204 || theirs.Code == 304 {
+		return false
+	}
+	lines := textproto.NewReader(bufio.NewReader(bytes.NewReader(input)))
+	_, _ = lines.ReadLine()
+	header, _ := lines.ReadMIMEHeader()
+	codings := header["Transfer-Encoding"]
+	return len(codings) > 1 || len(codings) == 1 && !strings.EqualFold(codings[0], "identity")
+}
+
 func compareReaders(t *testing.T, input []byte, head bool) {
 	t.Helper()
 	method := map[bool]string{true: "HEAD", false: "GET"}[head]
 	want := readTheirs(input, method)
+	if hidesCoding(input, want, head) {
+		want = reading{HeadRefused: true}
+	}
 	for split := 0; split <= len(input); split += 1 + len(input)/400 {
 		if got := readOurs(input, method, split); !reflect.DeepEqual(want, got) {
 			t.Fatalf("%s %q, split at %d (-net/http +ours):\n%s", method, input, split, cmp.Diff(want, got))

@@ -1,10 +1,10 @@
-package exchange
+package http1
 
 import (
 	"io"
 
 	"github.com/steady/steady/internal/buffer"
-	"github.com/steady/steady/internal/socket"
+	"github.com/steady/steady/internal/conn"
 )
 
 // readSize is the read buffer's least size: a whole TLS record.
@@ -13,10 +13,11 @@ const readSize = 16 << 10
 // input buffers one response. Unlike a bufio.Reader it can grow, fill without
 // waiting, and give its memory away.
 type input struct {
-	sock       *socket.Conn
+	sock       *conn.Socket
 	buf        *buffer.Buffer
 	start, end int   // of the unread bytes
 	err        error // follows them, and stays: the kernel reports a reset only once
+	polling    bool  // Read fails rather than wait
 }
 
 func (in *input) unread() []byte { return in.buf.B[in.start:in.end] }
@@ -51,7 +52,8 @@ func (in *input) fill() error {
 			return in.err
 		}
 		var n int
-		if n, in.err = in.sock.Read(in.buf.B[in.end:]); n > 0 {
+		n, in.err = in.sock.Read(in.buf.B[in.end:])
+		if n > 0 {
 			in.end += n
 			return nil
 		}
@@ -75,8 +77,13 @@ func (in *input) poll() bool {
 func (in *input) Read(p []byte) (n int, err error) {
 	if in.Len() == 0 {
 		in.start, in.end = 0, 0
+		if in.polling && !in.poll() && in.err == nil {
+			return 0, errNotArrived
+		}
+	}
+	if in.Len() == 0 {
 		if len(p) >= len(in.buf.B) && in.err == nil {
-			if in.sock.Parks() {
+			if !in.sock.HasDescriptor() {
 				p = p[:len(p)-1] // A body's last byte goes through the buffer, where any surplus shows up with it.
 			}
 			n, in.err = in.sock.Read(p)

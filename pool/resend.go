@@ -1,0 +1,156 @@
+package pool
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/steady/steady/internal/body"
+	"github.com/steady/steady/internal/conn"
+	"github.com/steady/steady/internal/fault"
+	"github.com/steady/steady/internal/layer"
+)
+
+// A request that the server did not process is sent again up to mostInVain times while
+// the origin answers nothing else, and mostResends times in all. After the first
+// resend the pauses double from firstPause, up to longestPause.
+const (
+	mostInVain   = 6
+	mostResends  = 32
+	firstPause   = 10 * time.Millisecond
+	longestPause = 160 * time.Millisecond
+)
+
+// resends is the history of one request's moves to another connection.
+type resends struct {
+	total, inVain, paused int
+	last                  lease // on which it was last turned down
+	died, misdirected     bool
+}
+
+// send tries connections until one answers, or a resend is not allowed.
+func (t *Transport) send(r *conn.Request, need *demand) (*http.Response, error) {
+	held, err := t.acquire(need, need.attempt != nil && need.attempt.Hedge, nil)
+	for history := (resends{}); err == nil; {
+		c := held.conn
+		resp, failure := c.engine.RoundTrip(r, held.use)
+		need.sent = need.sent || failure.Stage != conn.NotSent
+		if failure.Err == nil {
+			c.judge(resp.StatusCode)
+			if !t.turnsAway(resp, r, need, c, &history) {
+				t.followUpTrouble(need, c)
+				return resp, nil
+			}
+			_ = resp.Body.Close()
+			if err := r.Replay.Rewind(need.ctx); err != nil {
+				return nil, err
+			}
+			held, err = t.acquire(need, true, nil)
+			continue
+		}
+		if failure.Stage == conn.Final || !t.prepareResend(r, need, held, failure, &history) {
+			t.followUpTrouble(need, c)
+			if failure.Stage == conn.NotSent || failure.Stage == conn.NotProcessed {
+				failure.Err = fault.MarkUnsent(failure.Err)
+			}
+			return nil, cmp.Or(context.Cause(need.ctx), failure.Err)
+		}
+		held, err = t.acquire(need, true, c.pool)
+	}
+	return nil, err
+}
+
+// followUpTrouble acts on an address that has been set aside, by this request or another.
+func (t *Transport) followUpTrouble(need *demand, c *pooledConn) {
+	if addresses := &c.dest.addresses; addresses.Troubled() {
+		need.report(c.address, addresses.Rerouted(c.address))
+		t.dialer.Refresh(need.ctx, need.target(addresses))
+	}
+}
+
+// turnsAway reports whether resp says "not on this connection" or "not over this protocol" (RFC 9110,
+// sections 15.5.20 and 15.6.6) to a request that can be sent again, and if so changes need to match.
+func (t *Transport) turnsAway(resp *http.Response, r *conn.Request, need *demand, c *pooledConn, history *resends) bool {
+	if resp.StatusCode != http.StatusMisdirectedRequest && resp.StatusCode != http.StatusHTTPVersionNotSupported {
+		return false
+	}
+	_, inMemory := r.Replay.InMemory()
+	replayable := inMemory || body.Replayable(r.Request)
+	if resp.StatusCode == http.StatusHTTPVersionNotSupported {
+		return replayable && resp.ProtoMajor > 1 && t.fallBackToHTTP1(need)
+	}
+	t.mu.Lock()
+	defer t.unlock()
+	t.retire(c, conn.Stale)
+	t.dispatch(c.pool, time.Now())
+	again := replayable && !history.misdirected
+	history.misdirected, need.newerThan = true, t.serial
+	return again
+}
+
+func (t *Transport) fallBackToHTTP1(need *demand) bool {
+	if need.route.http1Only || t.base.Protocols != nil && !t.base.Protocols.HTTP1() {
+		return false
+	}
+	need.route.http1Only = true
+	return true
+}
+
+// prepareResend reports whether a request that failed short of a final stage goes to another
+// connection. Unless it does, the slot that was kept for it is given up.
+func (t *Transport) prepareResend(r *conn.Request, need *demand, held lease, failure conn.Failure, history *resends) (again bool) {
+	p := held.conn.pool
+	defer func() { // It also runs after a panic in GetBody.
+		if !again {
+			t.mu.Lock()
+			defer t.unlock()
+			p.resending--
+			t.dispatch(p, time.Now())
+		}
+	}()
+	var pause time.Duration
+	allowed := true
+	switch {
+	case failure.NeedsHTTP1:
+		allowed = t.fallBackToHTTP1(need)
+	case failure.Stage == conn.NotAnswered:
+		allowed = !history.died && held.use.Kept() && layer.SafeToRepeat(r.Request)
+		t.mu.Lock()
+		history.died, need.newerThan = true, t.serial
+		t.mu.Unlock()
+	case failure.Stage == conn.NotProcessed || !held.use.Kept():
+		pause, allowed = t.countResend(held, history)
+	}
+	if !allowed || r.Replay.Rewind(need.ctx) != nil {
+		return false
+	}
+	if pause > 0 {
+		layer.Wait(need.ctx, nil, pause/2+rand.N(pause/2))
+	}
+	return need.ctx.Err() == nil
+}
+
+// countResend returns the pause before a request that was turned down on held is sent again.
+// A connection that turns it down twice, while nothing is answered, takes no more.
+func (t *Transport) countResend(held lease, h *resends) (pause time.Duration, allowed bool) {
+	c := held.conn
+	t.mu.Lock()
+	defer t.unlock()
+	since := cmp.Or(h.last, held)
+	progress := since.conn.dest == c.dest && since.answered != c.dest.answered
+	spent := c.state != serving
+	if progress {
+		h.inVain = 0
+	} else if h.last.conn == c {
+		t.retire(c, conn.Stale)
+		t.dispatch(c.pool, time.Now())
+	}
+	h.total, h.inVain, h.last = h.total+1, h.inVain+1, held
+	if h.total > 1 && !(progress && spent) { // A server that serves a quota on each connection needs no respite.
+		pause = min(firstPause<<h.paused, longestPause)
+		h.paused++
+	}
+	return pause, h.inVain <= mostInVain && h.total <= mostResends
+}
