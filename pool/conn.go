@@ -161,6 +161,9 @@ func (t *Transport) noteRoom(c *pooledConn, status conn.Status) {
 	} else if c.inReady.in == nil {
 		p.ready.pushBack(&c.inReady)
 	}
+	for room := c.limit - c.users; room > 0 && c.followers.front != nil; room-- {
+		t.requeue(c.followers.front.item)
+	}
 	if status.Expected > status.Limit {
 		t.expectRoom(c, status.Expected)
 	} else if c.expected > 0 {

@@ -48,7 +48,10 @@ type step struct {
 type runner struct {
 	literal string // "" for the name
 	cancel  context.CancelFunc
-	reached bool // the dialer began to connect; guarded by Race.mu
+
+	// Guarded by Race.mu.
+	reached bool // the dialer began to connect
+	peer string // what it connected to
 }
 
 type result struct {
@@ -108,7 +111,7 @@ func (r *Race) Run(ctx context.Context) (sock *conn.Socket, address string, err 
 			address, refused := r.finish(ctx, res)
 			switch {
 			case res.err == nil:
-				return res.sock, cmp.Or(address, remoteAddress(res.sock)), nil
+				return res.sock, cmp.Or(address, r.peerOf(res.sock)), nil
 			case errors.Is(res.err, fault.ErrFinal):
 				return nil, "", res.err
 			case refused:
@@ -140,11 +143,12 @@ func awaitBriefly(running *sync.WaitGroup) {
 	layer.Wait(context.Background(), done, cancelTimeout)
 }
 
-func remoteAddress(sock *conn.Socket) string {
-	if address := sock.RemoteAddr(); address != nil {
-		return address.String()
+// peerOf names a peer that the dialer did not show. As in net/http, a stand-in for a socket is not asked for an address.
+func (r *Race) peerOf(sock *conn.Socket) string {
+	if sock.HasDescriptor() && sock.RemoteAddr() != nil {
+		return sock.RemoteAddr().String()
 	}
-	return ""
+	return r.target.FirstHop()
 }
 
 func (r *Race) report(res result, over <-chan struct{}) {
@@ -175,7 +179,7 @@ func (r *Race) run(ctx context.Context, run *runner) result {
 		},
 		ConnectDone: func(_, address string, err error) { r.connectDone(ctx, run, address, err) },
 	}
-	if r.dialer.leavesTLSToUser(r.target) || net.ParseIP(l.host) != nil {
+	if r.dialer.leavesTLSToUser(r.target) {
 		trace = nil
 	}
 	sock, dialed, err := r.dialer.connect(ctx, trace, cmp.Or(run.literal, r.target.FirstHop()), r.target)
@@ -202,6 +206,9 @@ func (r *Race) notify() {
 func (r *Race) connectDone(ctx context.Context, run *runner, address string, err error) {
 	var bad []string
 	r.mu.Lock()
+	if err == nil {
+		run.peer = address
+	}
 	at := slices.IndexFunc(r.steps, func(s step) bool { return s.runner == run && s.address == address && !s.over && !s.connected })
 	switch {
 	case at < 0:
@@ -236,13 +243,12 @@ func (r *Race) finish(ctx context.Context, res result) (address string, refused 
 	_, unsuitable := errors.AsType[*net.AddrError](res.err) // Such as IPv6 for a dialer that asks for tcp4.
 	var bad []string
 	r.mu.Lock()
+	address = res.runner.peer
 	refused = res.err != nil && res.runner.literal != "" && !res.runner.reached && !unsuitable && !errors.Is(res.err, context.Canceled)
 	for i := range r.steps {
 		if s := &r.steps[i]; s.runner == res.runner && !s.over {
 			s.over = true
-			if res.err == nil {
-				address = s.address
-			} else if !refused && ctx.Err() == nil && !errors.Is(res.err, fault.ErrFinal) {
+			if res.err != nil && !refused && ctx.Err() == nil && !errors.Is(res.err, fault.ErrFinal) {
 				bad = append(bad, s.address)
 			}
 		}
