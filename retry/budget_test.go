@@ -29,7 +29,8 @@ func (f *flaky) RoundTrip(req *http.Request) (*http.Response, error) {
 	time.Sleep(time.Millisecond)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.requests++; req.URL.Host != "a" || f.random.Float64() < f.share {
+	f.requests++
+	if req.URL.Host != "a" || f.random.Float64() < f.share {
 		return &http.Response{StatusCode: 503}, nil
 	}
 	return &http.Response{StatusCode: 200}, nil

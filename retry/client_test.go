@@ -1,17 +1,20 @@
 package retry_test
 
 import (
-	"context"
+	"bytes"
 	"errors"
 	"fmt"
-	"log"
+	"io"
 	"log/slog"
+	"math"
+	"math/rand/v2"
 	"net/http"
 	"net/http/cookiejar"
-	"net/http/httptest"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/steady/steady/capped"
@@ -20,7 +23,7 @@ import (
 	"github.com/steady/steady/retry"
 )
 
-// quickClient sits on a retrying transport, which must stand down.
+// quickClient sits on a retrying transport, which must make no retries of its own.
 func quickClient(t *testing.T) *retry.Client {
 	c := retry.NewClient(&http.Client{Transport: quick(t, pool.From(Base()))})
 	c.BaseDelay = time.Microsecond
@@ -110,24 +113,46 @@ func TestDoJSONsErrorsAndLogsHoldNoQuery(t *testing.T) {
 	}
 }
 
-func ExampleClient_DoJSON() {
-	var requests atomic.Int32
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if requests.Add(1) == 1 {
-			w.WriteHeader(http.StatusServiceUnavailable)
-		}
-		fmt.Fprint(w, `{"ok":true}`)
-	}))
-	defer server.Close()
+// claiming answers 200 with this length, whatever body holds.
+func claiming(length int64, body io.Reader) *retry.Client {
+	return &retry.Client{HTTP: &http.Client{Transport: RoundTripFunc(func(*http.Request) (*http.Response, error) {
+		return &http.Response{StatusCode: 200, ContentLength: length, Body: io.NopCloser(body)}, nil
+	})}}
+}
 
-	client := retry.NewClient(nil)
-	client.BaseDelay = 10 * time.Millisecond
-	ctx, tracker := retry.Track(context.Background())
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, server.URL, nil)
-	if err != nil {
-		log.Panic(err)
+func TestDoJSONReturnsEveryByteWithinTheCapWhateverTheLengthSays(t *testing.T) {
+	data := make([]byte, 9<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	for _, size := range []int64{2, 4096, 2<<20 + 1, 9 << 20} {
+		for _, length := range []int64{-1, 1, size - 1, size} {
+			for _, shape := range []func(io.Reader) io.Reader{iotest.HalfReader, iotest.DataErrReader} {
+				for maxBody, want := range map[int64]error{0: nil, size: nil, math.MaxInt64: nil, size - 1: capped.ErrBodyTooLarge} {
+					got, err := claiming(length, shape(bytes.NewReader(data[:size]))).DoJSON(Get(t.Context(), "http://a"), maxBody)
+					WantIs(t, err, want)
+					Equal(t, fmt.Sprint(size, length, maxBody), bytes.Equal(got, data[:size]), want == nil)
+				}
+			}
+		}
 	}
-	body, err := client.DoJSON(req, 1<<20)
-	fmt.Println(string(body), err, "attempts:", tracker.Attempts())
-	// Output: {"ok":true} <nil> attempts: 2
+}
+
+func TestDoJSONAllocatesForWhatArrivesAndNotForAClaim(t *testing.T) {
+	const mebibyte = 1 << 20
+	for _, c := range []struct{ length, sent, most int64 }{
+		{mebibyte, mebibyte, 1.25 * mebibyte}, {1 << 30, 10, 3 * mebibyte}, {math.MaxInt64, 3 * mebibyte, 16 * mebibyte},
+	} {
+		var before, after runtime.MemStats
+		client := claiming(c.length, io.LimitReader(Endless('x'), c.sent))
+		runtime.ReadMemStats(&before)
+		_, err := client.DoJSON(Get(t.Context(), "http://a"), 0)
+		runtime.ReadMemStats(&after)
+		WantIs(t, err, nil)
+		allocated := int64(after.TotalAlloc - before.TotalAlloc)
+		Equal(t, fmt.Sprint(c, allocated), allocated <= c.most, true)
+	}
+}
+
+func TestDoJSONDoesNotHoldAHEADsLengthAgainstTheCap(t *testing.T) {
+	data, err := claiming(1<<40, http.NoBody).DoJSON(NewRequest(t.Context(), "HEAD", "http://a", nil), 10)
+	wantText(t, "")(string(data), err)
 }

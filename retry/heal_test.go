@@ -5,11 +5,15 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
+	"github.com/steady/steady/internal/fault"
 	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/pool"
 	"github.com/steady/steady/retry"
@@ -67,7 +71,7 @@ func TestABrokenBodyHealsWithoutTheCallerNoticing(t *testing.T) {
 	})
 }
 
-func TestWhereSplicingIsNotProvablyRightTheCallerGetsTheReadError(t *testing.T) {
+func TestWhereResumingIsNotProvablyRightTheCallerGetsTheReadError(t *testing.T) {
 	right := slice("bytes 10-25/26", alphabet[10:])
 	tagged := func(rest http.HandlerFunc) http.HandlerFunc { return breaking("ETag", `"v1"`, rest) }
 	for name, c := range map[string]struct {
@@ -118,7 +122,8 @@ func TestOnlyAPlainGETIsResumed(t *testing.T) {
 func TestResumingSpendsTheSameRetries(t *testing.T) {
 	var count int
 	server := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
-		if count++; count == 1 {
+		count++
+		if count == 1 {
 			w.WriteHeader(503)
 			return
 		}
@@ -146,4 +151,102 @@ func TestCloseEndsAResumption(t *testing.T) {
 		WantError(t, err, "closed")
 		Equal(t, "time", time.Since(began), time.Millisecond)
 	})
+}
+
+func TestPartsAreJoinedOnlyFromOneResource(t *testing.T) {
+	for name, c := range map[string]struct {
+		second func(*http.Request)
+		heals  bool
+	}{
+		"a new signature": {func(req *http.Request) { req.URL.RawQuery = "signed=anew" }, true},
+		"another path":    {func(req *http.Request) { req.URL.Path = "/b" }, false},
+		"another Host":    {func(req *http.Request) { req.Host = "b.example.com" }, false},
+		"another server":  {func(req *http.Request) { req.URL.Host, req.Host = "b", "b" }, false},
+	} {
+		next := InMemory(t, breaking("ETag", `"v1"`, slice("bytes 10-25/26", alphabet[10:])))
+		r := quick(t, RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+			req = req.Clone(req.Context())
+			if req.Header.Get("Range") != "" {
+				c.second(req)
+			}
+			return next.RoundTrip(req)
+		}))
+		text, err := Text(r.RoundTrip(Get(t.Context(), "http://a/a")))
+		Equal(t, name, fmt.Sprint(text, err), map[bool]string{true: alphabet + "<nil>", false: alphabet[:10] + "unexpected EOF"}[c.heals])
+	}
+}
+
+func TestAnETagProvesNothingWithinASecondOfTheFilesChange(t *testing.T) {
+	for date, want := range map[string]string{longAgo: alphabet[:10], "Mon, 01 Jan 1990 00:00:02 GMT": alphabet} {
+		server := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Date", date)
+			w.Header().Set("Last-Modified", longAgo)
+			breaking("ETag", `"25a19080-1a"`, slice("bytes 10-25/26", alphabet[10:]))(w, r)
+		})
+		text, err := Text(quick(t, pool.New()).RoundTrip(Get(t.Context(), server.URL)))
+		Equal(t, date, fmt.Sprint(text, err == nil), fmt.Sprint(want, want == alphabet))
+	}
+}
+
+func TestWhatTheCallerDoesToTheHeaderDoesNotChangeWhatIsResumed(t *testing.T) {
+	server := Start(t, Plain, breaking("ETag", `"v1"`, slice("bytes 10-25/26", alphabet[10:], "ETag", `"v2"`)))
+	resp, err := quick(t, pool.New()).RoundTrip(Get(t.Context(), server.URL))
+	WantIs(t, err, nil)
+	resp.Header["Etag"][0] = `"v2"`
+	_, err = Text(resp, nil)
+	WantIs(t, err, io.ErrUnexpectedEOF)
+}
+
+// withoutCloseNotify serves the alphabet with ranges and no lengths. Its first answer stops after so many bytes.
+func withoutCloseNotify(first int, requests *int) RoundTripFunc {
+	return func(req *http.Request) (*http.Response, error) {
+		recorder := httptest.NewRecorder()
+		recorder.Header().Set("ETag", `"v1"`)
+		http.ServeContent(recorder, req, "", time.Time{}, strings.NewReader(alphabet))
+		*requests++
+		if *requests == 1 {
+			recorder.Body.Truncate(first)
+		}
+		body := io.MultiReader(recorder.Body, iotest.ErrReader(fault.ErrNoCloseNotify))
+		return &http.Response{StatusCode: recorder.Code, Header: recorder.Header(), ContentLength: -1, Body: io.NopCloser(body), Request: req}, nil
+	}
+}
+
+func TestAMissingCloseNotifyCostsOneMoreRequestAndReachesTheCaller(t *testing.T) {
+	bothWays(t, func(t *testing.T, over builder) {
+		var requests int
+		get, _ := over(withoutCloseNotify(len(alphabet), &requests), retry.Policy{MaxRetries: 9})
+		_, err := get(Get(t.Context(), "http://a"))
+		WantIs(t, err, fault.ErrNoCloseNotify)
+		Equal(t, "requests", requests, 2)
+	})
+}
+
+func TestABodyThatWasCutWithoutCloseNotifyHealsUpToItsRangesEnd(t *testing.T) {
+	var requests int
+	Want(t, 200, alphabet)(quick(t, withoutCloseNotify(10, &requests)).RoundTrip(Get(t.Context(), "http://a")))
+	Equal(t, "requests", requests, 2)
+}
+
+func TestABodyThatBreaksWithNoRetriesLeftSaysSo(t *testing.T) {
+	server := Start(t, Plain, inTurn(new(atomic.Int32), setting(503), setting(503), breaking("ETag", `"v1"`, nil)))
+	ctx, tracker := retry.Track(t.Context())
+	_, err := Text(quick(t, pool.New()).RoundTrip(Get(ctx, server.URL)))
+	WantIs(t, err, io.ErrUnexpectedEOF)
+	WantError(t, tracker.GaveUp(), "no retries left")
+}
+
+func TestRequestCancelEndsAPauseAndAResumption(t *testing.T) {
+	for _, handler := range []http.HandlerFunc{setting(503), breaking("ETag", `"v1"`, nil)} {
+		synctest.Test(t, func(t *testing.T) {
+			r, req, cancel := retry.New(InMemory(t, handler)), Get(t.Context(), "http://a"), make(chan struct{})
+			defer r.CloseIdleConnections()
+			req.Cancel = cancel //nolint:staticcheck // http.Client still sets it.
+			began := time.Now()
+			time.AfterFunc(time.Millisecond, func() { close(cancel) })
+			_, err := Text(r.RoundTrip(req))
+			WantError(t, err, "request canceled")
+			Equal(t, "time", time.Since(began), time.Millisecond)
+		})
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 
 	"github.com/steady/steady/capped"
 )
@@ -25,7 +24,7 @@ func readBody(resp *http.Response, maxBody int64) ([]byte, error) {
 	var data []byte
 	for maxBody == 0 || max(length, int64(len(data))) <= maxBody {
 		if len(data) == cap(data) {
-			data = slices.Grow(data, roomFor(length, len(data)))
+			data = append(make([]byte, 0, nextSize(length, len(data))), data...)
 		}
 		n, err := resp.Body.Read(data[len(data):cap(data)])
 		data = data[:len(data)+n]
@@ -39,15 +38,15 @@ func readBody(resp *http.Response, maxBody int64) ([]byte, error) {
 	return nil, fmt.Errorf("%w of %d bytes", capped.ErrBodyTooLarge, maxBody)
 }
 
-// roomFor returns how many bytes to add to a buffer that is full with have. The
+// nextSize returns the size for a buffer that is full with have bytes. The
 // steps lead up to length exactly, and one byte more leaves room to see the end.
-func roomFor(length int64, have int) int {
+func nextSize(length int64, have int) int {
 	if int64(have) > length { // Middleware has decoded the body, and left its length.
-		return have
+		return 2 * have
 	}
 	size := length
 	for size > max(trustedLength, growth*int64(have)) {
 		size = size/growth + 1
 	}
-	return int(size) - have + 1
+	return int(size) + 1
 }

@@ -23,41 +23,6 @@ import (
 	"github.com/steady/steady/retry"
 )
 
-// quick returns a transport over next that hardly pauses.
-func quick(t *testing.T, next http.RoundTripper) *retry.Transport {
-	r := retry.New(next)
-	r.BaseDelay = time.Microsecond
-	t.Cleanup(r.CloseIdleConnections)
-	return r
-}
-
-// eachNext runs test over the pool and over net/http.
-func eachNext(t *testing.T, test func(*testing.T, Protocol, *retry.Transport)) {
-	Each(t, func(t *testing.T, proto Protocol) {
-		t.Run("pool", func(t *testing.T) { test(t, proto, quick(t, pool.From(Base()))) })
-		t.Run("stock", func(t *testing.T) { test(t, proto, quick(t, Base())) })
-	})
-}
-
-// failing answers with status and its headers, and records when it was asked.
-type failing struct {
-	status int
-	header http.Header
-	times  []time.Time
-}
-
-func (f *failing) RoundTrip(req *http.Request) (*http.Response, error) {
-	f.times = append(f.times, time.Now())
-	return &http.Response{StatusCode: f.status, Header: f.header, Body: io.NopCloser(strings.NewReader("why")), Request: req}, nil
-}
-
-func (f *failing) pauses() (pauses []time.Duration) {
-	for i := 1; i < len(f.times); i++ {
-		pauses = append(pauses, f.times[i].Sub(f.times[i-1]))
-	}
-	return pauses
-}
-
 func TestOnlyPassingStatusesAreRetriedTwiceAndTheLastResponseIsReadable(t *testing.T) {
 	for status, attempts := range map[int]int{429: 3, 500: 3, 502: 3, 503: 3, 504: 3, 200: 1, 404: 1, 408: 1, 501: 1} {
 		next := &failing{status: status}
@@ -370,6 +335,7 @@ func TestRetriesAreLoggedWithoutSecretsAndTracked(t *testing.T) {
 func TestASenselessPolicyIsRefused(t *testing.T) {
 	for phrase, policy := range map[string]retry.Policy{
 		"MaxRetries": {MaxRetries: -1}, "BaseDelay": {BaseDelay: -1}, "MaxDelay": {MaxDelay: -1}, "Jitter of 2": {Jitter: 2}, "Jitter of NaN": {Jitter: math.NaN()},
+		"AttemptTimeout": {AttemptTimeout: -1}, "StallTimeout": {StallTimeout: -1}, "HedgeAfter": {HedgeAfter: -1},
 	} {
 		body := &Body{Reader: strings.NewReader("x")}
 		_, err := (&retry.Transport{Policy: policy}).RoundTrip(NewRequest(t.Context(), "PUT", "http://127.0.0.1:1", body))
