@@ -16,10 +16,12 @@ import (
 // healingBody continues with a Range request when its connection breaks or stalls.
 type healingBody struct {
 	sender  sender
-	version resume.Version
-	entry   *attempt.Entry // of the attempt that source belongs to
+	head    savedHead
+	version *resume.Version // nil until the first break
+	entry   *attempt.Entry  // of the attempt that source belongs to
 	source  io.Reader
 	offset  int64
+	total   int64 // -1 if unknown
 	err     error
 
 	mu      sync.Mutex // guards what Close needs, since it may come during a Read
@@ -38,11 +40,11 @@ func (s *sender) offerHealing(last attempt.Outcome) {
 		return
 	}
 	// A trailer would be lost with its connection.
-	if !resume.HasValidator(resp.Header) || resp.Trailer != nil || strings.EqualFold(resp.Header.Get("Accept-Ranges"), "none") {
+	if resp.StatusCode != http.StatusOK || resp.Uncompressed || resp.Trailer != nil || !resume.HasValidator(resp.Header) {
 		return
 	}
-	if version, resumable := resume.VersionOf(resp); resumable && version.Strong {
-		resp.Body = &healingBody{sender: *s, version: version, entry: last.Entry, source: resp.Body, current: resp.Body}
+	if ranges := resp.Header["Accept-Ranges"]; len(ranges) == 0 || !strings.EqualFold(ranges[0], "none") {
+		resp.Body = &healingBody{sender: *s, head: saveHead(resp), entry: last.Entry, source: resp.Body, total: resp.ContentLength, current: resp.Body}
 	}
 }
 
@@ -50,12 +52,8 @@ func (b *healingBody) Read(p []byte) (n int, err error) {
 	for b.err == nil {
 		n, err = b.source.Read(p)
 		b.offset += int64(n)
-		if err == io.EOF && b.offset < b.version.Total {
-			err = io.ErrUnexpectedEOF // The server gave a shorter range than was asked for.
-		}
-		b.err = err
-		if err != nil && err != io.EOF && b.offset != b.version.Total { // At the total, nothing is left to ask for.
-			b.err = b.resume(err)
+		if err != nil {
+			b.err = b.heal(err)
 		}
 		if b.err != nil {
 			b.endResumptions()
@@ -67,7 +65,23 @@ func (b *healingBody) Read(p []byte) (n int, err error) {
 	return n, b.err
 }
 
-// resume returns nil if reading can go on after broke.
+// heal returns nil if reading can go on after source has ended with err.
+func (b *healingBody) heal(err error) error {
+	if b.offset == b.total || err == io.EOF && b.offset > b.total { // Nothing is left to ask for.
+		return err
+	}
+	if b.version == nil {
+		b.version = b.head.version(b.total)
+	}
+	switch {
+	case b.version == nil:
+		return err
+	case err == io.EOF:
+		return b.resume(io.ErrUnexpectedEOF) // The server gave a shorter range than was asked for.
+	}
+	return b.resume(err)
+}
+
 func (b *healingBody) resume(broke error) error {
 	s := &b.sender
 	b.beginResumptions()
@@ -97,7 +111,8 @@ func (b *healingBody) continueWith(next attempt.Outcome) bool {
 		_ = resp.Body.Close()
 		return false
 	}
-	b.source, b.entry, b.version.Total = span.Reader(resp.Body), next.Entry, span.Total
+	b.source, b.entry = span.Reader(resp.Body), next.Entry
+	b.total, b.version.Total = span.Total, span.Total
 	return b.replace(resp.Body)
 }
 

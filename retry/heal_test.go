@@ -250,3 +250,20 @@ func TestRequestCancelEndsAPauseAndAResumption(t *testing.T) {
 		})
 	}
 }
+
+func TestWithoutADateAnETagIsJudgedByTheTimeOfItsHead(t *testing.T) {
+	for age, want := range map[time.Duration]string{0: alphabet[:10], time.Minute: alphabet} {
+		synctest.Test(t, func(t *testing.T) {
+			modified := time.Now().Add(-age).UTC().Format(http.TimeFormat)
+			r := quick(t, InMemory(t, func(w http.ResponseWriter, r *http.Request) {
+				w.Header()["Date"] = nil
+				w.Header().Set("Last-Modified", modified)
+				breaking("ETag", `"v1"`, slice("bytes 10-25/26", alphabet[10:]))(w, r)
+			}))
+			resp, err := r.RoundTrip(Get(t.Context(), "http://a"))
+			time.Sleep(time.Hour)
+			text, _ := Text(resp, err)
+			Equal(t, "text", text, want)
+		})
+	}
+}
