@@ -32,7 +32,7 @@ type resends struct {
 
 // send tries connections until one answers, or a resend is not allowed.
 func (t *Transport) send(r *conn.Request, need *demand) (*http.Response, error) {
-	held, err := t.acquire(need, need.attempt != nil && need.attempt.Hedge, nil)
+	held, err := t.acquire(need, need.attempt != nil && need.attempt.Hedge, false)
 	for history := (resends{}); err == nil; {
 		c := held.conn
 		resp, failure := c.engine.RoundTrip(r, held.use)
@@ -47,17 +47,24 @@ func (t *Transport) send(r *conn.Request, need *demand) (*http.Response, error) 
 			if err := r.Replay.Rewind(need.ctx); err != nil {
 				return nil, err
 			}
-			held, err = t.acquire(need, true, nil)
+			held, err = t.acquire(need, true, false)
 			continue
 		}
-		if failure.Stage == conn.Final || !t.prepareResend(r, need, held, failure, &history) {
-			t.followUpTrouble(need, c)
+		var again, keptTurn bool
+		if failure.Stage != conn.Final {
+			again, keptTurn = t.prepareResend(r, need, held, failure, &history)
+		}
+		t.followUpTrouble(need, c)
+		if !again {
+			if keptTurn {
+				t.giveUpTurn(c.pool)
+			}
 			if failure.Stage == conn.NotSent || failure.Stage == conn.NotProcessed {
 				failure.Err = fault.MarkUnsent(failure.Err)
 			}
 			return nil, cmp.Or(context.Cause(need.ctx), failure.Err)
 		}
-		held, err = t.acquire(need, true, c.pool)
+		held, err = t.acquire(need, true, keptTurn)
 	}
 	return nil, err
 }
@@ -99,17 +106,8 @@ func (t *Transport) fallBackToHTTP1(need *demand) bool {
 }
 
 // prepareResend reports whether a request that failed short of a final stage goes to another
-// connection. Unless it does, the slot that was kept for it is given up.
-func (t *Transport) prepareResend(r *conn.Request, need *demand, held lease, failure conn.Failure, history *resends) (again bool) {
-	p := held.conn.pool
-	defer func() { // It also runs after a panic in GetBody.
-		if !again {
-			t.mu.Lock()
-			defer t.unlock()
-			p.resending--
-			t.dispatch(p, time.Now())
-		}
-	}()
+// connection. The slot that was kept for it is given up, unless it goes at once.
+func (t *Transport) prepareResend(r *conn.Request, need *demand, held lease, failure conn.Failure, history *resends) (again, keptTurn bool) {
 	var pause time.Duration
 	allowed := true
 	switch {
@@ -123,13 +121,29 @@ func (t *Transport) prepareResend(r *conn.Request, need *demand, held lease, fai
 	case failure.Stage == conn.NotProcessed || !held.use.Kept():
 		pause, allowed = t.countResend(held, history)
 	}
-	if !allowed || r.Replay.Rewind(need.ctx) != nil {
-		return false
+	renew := failure.Stage != conn.NotSent && r.GetBody != nil && !r.Replay.Empty()
+	keptTurn = allowed && pause == 0 && !renew && r.Replay.Unread()
+	if !keptTurn {
+		t.giveUpTurn(held.conn.pool)
 	}
-	if pause > 0 {
+	switch {
+	case !allowed:
+	case renew:
+		again = r.Replay.Renew(need.ctx) == nil
+	default:
+		again = r.Replay.Rewind(need.ctx) == nil
+	}
+	if again && pause > 0 {
 		layer.Wait(need.ctx, nil, pause/2+rand.N(pause/2))
 	}
-	return need.ctx.Err() == nil
+	return again && need.ctx.Err() == nil, keptTurn
+}
+
+func (t *Transport) giveUpTurn(p *originPool) {
+	t.mu.Lock()
+	defer t.unlock()
+	p.resending--
+	t.dispatch(p, time.Now())
 }
 
 // countResend returns the pause before a request that was turned down on held is sent again.

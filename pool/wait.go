@@ -31,14 +31,14 @@ type waiter struct {
 	moved   chan struct{} // gets a value when queued has changed, if the attempt wants to know
 }
 
-// acquire leases a connection. resent is the origin's pool if a slot is being kept there for this request.
-func (t *Transport) acquire(need *demand, urgent bool, resent *originPool) (lease, error) {
+// acquire leases a connection. With keptTurn, a slot is being kept for this request.
+func (t *Transport) acquire(need *demand, urgent, keptTurn bool) (lease, error) {
 	now := time.Now()
 	t.mu.Lock()
 	t.draining = false
 	p := t.originPoolFor(need.origin)
-	if resent != nil {
-		resent.resending--
+	if keptTurn {
+		p.resending--
 	} else if p.queue.len == 0 {
 		if held := t.take(p, need, now); held.conn != nil {
 			t.unlock()

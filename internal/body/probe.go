@@ -11,7 +11,9 @@ const probeTimeout = 200 * time.Millisecond
 
 // DropIfEmpty reads one byte ahead, and closes and forgets a body that soon proves empty.
 func (r *Replay) DropIfEmpty(ctx context.Context) {
-	if r.memory != nil && r.memory.Len() == 0 {
+	if r.memory != nil && r.memory.Len() > 0 { // Its first byte goes ahead all the same, as in net/http.
+		r.memory, r.unsent = nil, io.NopCloser(r.memory)
+	} else if r.memory != nil {
 		r.set(nil)
 	}
 	if _, done := r.unsent.(*probed); done || r.unsent == nil {

@@ -90,10 +90,8 @@ func (r *Replay) Take() io.ReadCloser {
 	return r.Stream()
 }
 
-// CanRewind reports whether [Replay.Rewind] has a way to get the body again.
-func (r *Replay) CanRewind() bool {
-	return r.outgoing == nil || r.getBody != nil || r.outgoing.unread()
-}
+// Unread reports whether [Replay.Rewind] can do without GetBody, and so without waiting.
+func (r *Replay) Unread() bool { return r.outgoing == nil || r.outgoing.unread() }
 
 // Rewind readies the body for another attempt, and calls GetBody only if it has to.
 func (r *Replay) Rewind(ctx context.Context) error {

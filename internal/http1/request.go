@@ -29,7 +29,7 @@ func encode(r *conn.Request, base *http.Transport) (m message, err error) {
 	}
 	m.envelope.Length, m.envelope.Chunked = framing(r)
 	size, inMemory := r.Replay.InMemory()
-	inline := inMemory && m.envelope.Length > 0 && size <= inlineLimit && !r.ExpectsContinue()
+	inline := inMemory && m.envelope.Length == int64(size) && size <= inlineLimit && !r.ExpectsContinue()
 	m.streamed = !inline && m.envelope.Length != 0
 
 	const headRoom = 2 << 10
