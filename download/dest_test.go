@@ -20,6 +20,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gofrs/flock"
+
 	"github.com/steady/steady/download"
 	. "github.com/steady/steady/internal/testing/testorigin"
 )
@@ -74,6 +76,32 @@ func TestASymlinkStaysAndItsTargetIsReplaced(t *testing.T) {
 		still, _ := os.Readlink(link)
 		Equal(t, "link", still, relative)
 	}
+}
+
+func TestALockFileThatAKilledProcessLeftIsNeverWritten(t *testing.T) {
+	url := Start(t, Plain, serve(small, "")).URL
+	for _, text := range []string{"", "old"} {
+		dest, former := newDest(t), newDest(t)
+		WantIs(t, cmp.Or(os.WriteFile(former, []byte(text), 0o644), os.Link(former, dest+".part.lock")), nil)
+		_, err := download.File(t.Context(), url, dest, download.Options{})
+		WantIs(t, err, nil)
+		wantFolder(t, dest, small)
+		wantFolder(t, former, []byte(text))
+	}
+}
+
+func TestTheLockIsWhereEarlierReleasesLookForIt(t *testing.T) {
+	url, dest := Start(t, Plain, serve(small, "")).URL, newDest(t)
+	theirs := flock.New(dest + ".part.lock")
+	_, err := download.File(t.Context(), url, dest, download.Options{Progress: func(_, _ int64) {
+		locked, err := theirs.TryLock()
+		WantIs(t, err, nil)
+		Equal(t, "they got a turn during ours", locked, false)
+	}})
+	WantIs(t, cmp.Or(err, theirs.Lock()), nil)
+	defer theirs.Close()
+	_, err = download.File(t.Context(), url, dest, download.Options{Timeout: 30 * time.Millisecond})
+	WantError(t, err, "waiting for its turn")
 }
 
 func TestALinkAtPartIsNotWrittenThrough(t *testing.T) {

@@ -39,7 +39,7 @@ func File(ctx context.Context, url, dest string, opts Options) (int64, error) {
 
 // disk is what differs between file systems.
 type disk struct {
-	lock func(ctx context.Context, path string) (unlock func(), err error)
+	lock func(ctx context.Context, path string) (*fileLock, error)
 	wrap func(*os.File) storage
 }
 

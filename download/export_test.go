@@ -15,6 +15,6 @@ func FetchFile(ctx context.Context, url, dest string, opts Options, wrap func(St
 
 // FetchWithoutLocks is File on a file system that has none.
 func FetchWithoutLocks(ctx context.Context, url, dest string, opts Options) (int64, error) {
-	noLock := func(context.Context, string) (func(), error) { return nil, errNoLocks }
+	noLock := func(context.Context, string) (*fileLock, error) { return nil, errNoLocks }
 	return fetchFile(ctx, url, dest, opts, disk{lock: noLock, wrap: realDisk.wrap})
 }

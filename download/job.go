@@ -47,9 +47,9 @@ func (j *job) run(ctx context.Context, dest string, opts Options) (size int64, e
 	if err != nil {
 		return 0, err
 	}
-	unlock, lockErr := j.disk.lock(ctx, files.lock)
+	turn, lockErr := j.disk.lock(ctx, files.lock)
 	if lockErr == nil {
-		defer unlock()
+		defer turn.unlock()
 	}
 	old, err := existing(files.target)
 	if err != nil {
@@ -67,7 +67,7 @@ func (j *job) run(ctx context.Context, dest string, opts Options) (size int64, e
 	if lockErr != nil && !errors.Is(lockErr, errNoLocks) {
 		return 0, lockErr
 	}
-	j.part, err = j.openPartial(ctx, files, old, lockErr == nil)
+	j.part, err = j.openPartial(ctx, files, old, turn)
 	if err != nil {
 		return 0, err
 	}

@@ -1,7 +1,6 @@
 package download
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -13,13 +12,14 @@ import (
 
 // openPartial continues a kept partial file if it can be trusted, and otherwise
 // starts an empty one. dest describes the file that it will replace, or is nil.
-func (j *job) openPartial(ctx context.Context, files paths, dest fs.FileInfo, locked bool) (p *partial, err error) {
+// turn is nil where there are no locks.
+func (j *job) openPartial(ctx context.Context, files paths, dest fs.FileInfo, turn *fileLock) (p *partial, err error) {
 	p = &partial{paths: files, path: files.part, progress: j.opts.Progress, version: noVersion}
 	p.digest = &digest{part: p, want: j.opts.SHA256}
 	if j.opts.SHA256 != "" {
 		p.digest.sha = sha256.New()
 	}
-	if !locked {
+	if turn == nil {
 		// No two calls may write to one file, so each has a name of its own, and only one can take over the kept bytes.
 		p.path = files.privatePart()
 		if kept, _ := existing(files.part); kept != nil {
@@ -32,10 +32,10 @@ func (j *job) openPartial(ctx context.Context, files paths, dest fs.FileInfo, lo
 		file, err = j.reopen(ctx, p)
 	}
 	if file == nil && err == nil {
-		file, err = create(p.path, files.record, dest)
+		file, err = create(p.path, files.record, dest, turn)
 	}
 	if err != nil {
-		if !locked {
+		if turn == nil {
 			_ = os.Rename(p.path, files.part)
 		}
 		return nil, err
@@ -51,13 +51,19 @@ func (j *job) openPartial(ctx context.Context, files paths, dest fs.FileInfo, lo
 }
 
 // create replaces whatever an earlier call left. The new file is never more open than dest.
-func create(path, record string, dest fs.FileInfo) (*os.File, error) {
-	if err := cmp.Or(removeIfThere(record), removeIfThere(path)); err != nil {
+func create(path, record string, dest fs.FileInfo, turn *fileLock) (*os.File, error) {
+	if err := removeIfThere(record); err != nil {
 		return nil, err
 	}
 	mode := fs.FileMode(0o666)
 	if dest != nil {
 		mode = forAnyGroup(dest.Mode().Perm())
+	}
+	if file := turn.openAs(path, mode); file != nil {
+		return file, nil
+	}
+	if err := removeIfThere(path); err != nil {
+		return nil, err
 	}
 	return os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
 }
