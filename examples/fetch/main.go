@@ -23,7 +23,8 @@ import (
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, os.Args[1:], os.Stderr)
-	if stop(); err != nil && !errors.Is(err, flag.ErrHelp) {
+	stop()
+	if err != nil && !errors.Is(err, flag.ErrHelp) {
 		fmt.Fprintln(os.Stderr, "fetch:", err)
 		os.Exit(1)
 	}
@@ -44,9 +45,10 @@ func run(ctx context.Context, args []string, console io.Writer) error {
 	flags.BoolVar(&opts.KeepPartial, "continue", true, "keep a partial file, and continue one")
 	flags.Func("H", "a request header, as 'Name: value'; may be repeated", func(line string) error {
 		name, value, ok := strings.Cut(line, ":")
-		if opts.Header.Add(strings.TrimSpace(name), strings.TrimSpace(value)); !ok {
+		if !ok {
 			return errors.New("want 'Name: value'")
 		}
+		opts.Header.Add(strings.TrimSpace(name), strings.TrimSpace(value))
 		return nil
 	})
 	if err := flags.Parse(args); err != nil {
@@ -57,7 +59,8 @@ func run(ctx context.Context, args []string, console io.Writer) error {
 		return errors.New("want the flags and then one URL; see -h")
 	}
 	if *dest == "" {
-		if *dest = path.Base(source.Path); strings.Trim(*dest, "./") == "" || strings.Contains(*dest, `\`) {
+		*dest = path.Base(source.Path)
+		if strings.Trim(*dest, "./") == "" || strings.Contains(*dest, `\`) {
 			return errors.New("the URL names no file; use -o")
 		}
 	}
