@@ -267,7 +267,7 @@ func TestDestKeepsItsOwnerAndGroupWhereTheProcessMayAndIsNeverMoreOpen(t *testin
 
 func TestCallsForOneDestTakeTurnsAcrossProcesses(t *testing.T) {
 	var active, version atomic.Int32
-	url := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
+	url := Start(t, Plain, func(w http.ResponseWriter, _ *http.Request) {
 		if active.Add(1) > 1 {
 			t.Error("two downloads overlap")
 		}

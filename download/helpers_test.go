@@ -45,10 +45,12 @@ type cutter struct {
 }
 
 func (c *cutter) Write(p []byte) (int, error) {
-	if c.left -= len(p); c.left >= 0 {
+	c.left -= len(p)
+	if c.left >= 0 {
 		return c.ResponseWriter.Write(p)
 	}
-	if Flush(c.ResponseWriter, string(p[:len(p)+c.left])); c.then != nil {
+	Flush(c.ResponseWriter, string(p[:len(p)+c.left]))
+	if c.then != nil {
 		c.then()
 	}
 	panic(http.ErrAbortHandler)
