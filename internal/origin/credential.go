@@ -1,19 +1,35 @@
 package origin
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
-var credentialWords = []string{"auth", "token", "key", "secret", "session", "cookie", "password", "credential", "signature"}
+var (
+	// These mark a credential anywhere in a word, as in "Accesstoken" and "Jsessionid".
+	credentialStems = strings.Fields(`apikey assertion auth bearer cookie credential csrf hmac jwt oidc
+		passcode passphrase passwd password secret sessid session signature token xsrf`)
+	// These are too short to be looked for within a word.
+	credentialWords = strings.Fields(`dpop keys mfa otp pass pwd sid sig totp`)
+	// These only look like one.
+	innocentWords = strings.Fields(`author authored authorid authoring authoritative authority authorname authors coauthor
+		donkey hockey hotkey jockey monkey turkey turnkey whiskey obsession possession secretariat secretary tokenizer`)
+)
 
-// IsCredential reports whether a header's name, in any letter case, says that its value is a secret.
+// IsCredential reports whether the name of a header or parameter, in any letter case, says that its value is a secret.
 func IsCredential(name string) bool {
-	name = strings.ToLower(name)
-	if name == "sec-websocket-key" || strings.HasSuffix(name, "idempotency-key") {
+	words := strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return r < 'a' || r > 'z' })
+	if joined := strings.Join(words, ""); joined == "secwebsocketkey" || strings.HasSuffix(joined, "idempotencykey") {
 		return false
 	}
-	for _, word := range credentialWords {
-		if strings.Contains(name, word) {
-			return true
-		}
+	return slices.ContainsFunc(words, isCredentialWord)
+}
+
+func isCredentialWord(word string) bool {
+	if slices.Contains(innocentWords, word) {
+		return false
 	}
-	return false
+	return slices.Contains(credentialWords, word) ||
+		strings.HasSuffix(word, "key") || strings.HasSuffix(word, "keyid") || // "key" begins too many other words.
+		slices.ContainsFunc(credentialStems, func(stem string) bool { return strings.Contains(word, stem) })
 }

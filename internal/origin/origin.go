@@ -4,6 +4,7 @@ package origin
 
 import (
 	"net"
+	"net/netip"
 	"net/url"
 	"strings"
 	"unicode/utf8"
@@ -14,10 +15,11 @@ import (
 // Origin is comparable, and holds no credential, path or query.
 type Origin struct{ Scheme, Host, Port string }
 
-// Of returns u's origin: the host in lower-case ASCII, the port filled in.
+// Of returns u's origin: a name in lower-case ASCII, an IPv6 address in its
+// shortest form, the port filled in. A trailing dot stays, since it changes how a name is resolved.
 // The result may share memory with u; see [Origin.Clone].
 func Of(u *url.URL) Origin {
-	return Origin{Scheme: u.Scheme, Host: strings.ToLower(asciiHost(u)), Port: port(u)}
+	return Origin{Scheme: u.Scheme, Host: canonicalHost(u), Port: port(u)}
 }
 
 // Address returns the host and port to dial for u. The host keeps its letter
@@ -31,6 +33,16 @@ func (o Origin) Clone() Origin {
 
 // String gives "scheme://host:port".
 func (o Origin) String() string { return o.Scheme + "://" + net.JoinHostPort(o.Host, o.Port) }
+
+func canonicalHost(u *url.URL) string {
+	host := asciiHost(u)
+	if strings.Contains(host, ":") {
+		if addr, err := netip.ParseAddr(host); err == nil {
+			return addr.String() // A zone keeps its letter case: it names an interface.
+		}
+	}
+	return strings.ToLower(host)
+}
 
 func asciiHost(u *url.URL) string {
 	host := u.Hostname()

@@ -13,7 +13,7 @@ func RedactURL(u *url.URL) string {
 
 var errBadLocation = errors.New("failed to parse Location header")
 
-// RedactError cleans an error from http.Client, which quotes whole URLs.
+// RedactError cleans an error from http.Client, which quotes URLs in full.
 func RedactError(err error) error {
 	wrapper, ok := err.(*url.Error) //nolint:errorlint // Only the outermost error can be replaced.
 	if !ok {
