@@ -22,7 +22,8 @@ func (b *limitedBody) Read(p []byte) (n int, err error) {
 		if int64(len(p)) > b.left {
 			p = p[:b.left+1] // One byte more tells a body of just the limit from a longer one.
 		}
-		if n, err = b.inner.Read(p); int64(n) <= b.left {
+		n, err = b.inner.Read(p)
+		if int64(n) <= b.left {
 			b.left -= int64(n)
 			return n, err
 		}

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 
 	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/layer"
@@ -20,9 +19,9 @@ const defaultMaxBody = 64 << 20
 // ErrBodyTooLarge is matched by the error from reading a body that is longer than its cap.
 var ErrBodyTooLarge = errors.New("response body exceeds cap")
 
-// Transport caps the bodies of the responses from Next. It leaves streams alone,
-// unless [WithLimit] says otherwise: upgraded connections, tunnels, and
-// text/event-stream responses to requests that asked for them.
+// Transport caps the bodies of the responses from Next. Unless [WithLimit] says otherwise, it leaves
+// alone the streams that the request asked for: upgraded connections, tunnels, gRPC and Connect
+// streams, and server-sent events, NDJSON, JSON Lines or JSON sequences that Accept names.
 type Transport struct {
 	Next    http.RoundTripper // nil means http.DefaultTransport
 	MaxBody int64             // 0 means no cap
@@ -47,16 +46,17 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if limit < 0 {
 		return layer.Refuse(req, negativeLimit(limit))
 	}
-	if layer.SettingsOf(req).Uncapped {
-		limit = 0
-	}
 	resp, err := layer.OrDefault(t.Next).RoundTrip(req)
 	if err := layer.CheckResponse(req, resp, err); err != nil {
 		return nil, err
 	}
-	if length, ok := body.BufferedLen(resp.Body); limit == 0 || ok && int64(length) <= limit || !explicit && isStream(req, resp) {
+	if length, buffered := body.BufferedLen(resp.Body); limit == 0 || buffered && int64(length) <= limit {
 		return resp, nil
 	}
+	if !explicit && isRequestedStream(req, resp) || layer.SettingsOf(req).Uncapped {
+		return resp, nil
+	}
+	// Content-Length is no proof of a short body: middleware that decompresses may have left it as it was.
 	layer.WrapBody(resp, &limitedBody{
 		inner: resp.Body, limit: limit, left: limit,
 		announced: resp.ContentLength > limit && req.Method != http.MethodHead && resp.StatusCode != http.StatusNotModified,
@@ -66,24 +66,6 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // CloseIdleConnections passes the call on to Next.
 func (t *Transport) CloseIdleConnections() { layer.CloseIdle(t.Next) }
-
-func isStream(req *http.Request, resp *http.Response) bool {
-	return resp.StatusCode == http.StatusSwitchingProtocols ||
-		req.Method == http.MethodConnect && resp.StatusCode/100 == 2 ||
-		listsEventStream(resp.Header["Content-Type"]) && listsEventStream(req.Header["Accept"])
-}
-
-func listsEventStream(values []string) bool {
-	for _, list := range values {
-		for item := range strings.SplitSeq(list, ",") {
-			mediaType, _, _ := strings.Cut(item, ";")
-			if strings.EqualFold(strings.TrimSpace(mediaType), "text/event-stream") {
-				return true
-			}
-		}
-	}
-	return false
-}
 
 func tooLarge(limit int64) error { return fmt.Errorf("%w of %d bytes", ErrBodyTooLarge, limit) }
 

@@ -12,7 +12,7 @@ import (
 
 // ReadAll reads r to its end, or fails with [ErrBodyTooLarge] as soon as it has
 // more than maxBody bytes. A maxBody of 0 means no cap. It returns no bytes
-// with an error, so a part cannot be taken for the whole.
+// with an error, so a part cannot be taken for all of it.
 func ReadAll(r io.Reader, maxBody int64) ([]byte, error) {
 	switch {
 	case r == nil:
