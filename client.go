@@ -2,7 +2,6 @@ package steady
 
 import (
 	"net/http"
-	"reflect"
 
 	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/pool"
@@ -19,9 +18,10 @@ func (t *Transport) Client() *http.Client {
 // Install upgrades c in place, and returns its new Transport for tuning. Call it
 // before c's first request. c keeps its Jar, Timeout and CheckRedirect.
 //
-// An *http.Transport is replaced by a pool with the same settings ([pool.From]);
-// any other RoundTripper is wrapped ([Wrap]); a Transport of this package is
-// kept, so a second call changes nothing. A nil c.Transport stands for
+// An *http.Transport is replaced by a pool with the same settings ([pool.From]), which
+// unlike [New] has no limit of 6 connections. Any other RoundTripper is wrapped ([Wrap]), and
+// Pool is then nil. A Transport of this package is kept, so a second call changes nothing.
+// A nil c.Transport stands for
 // http.DefaultTransport, which is not changed. Install(nil) is New().
 func Install(c *http.Client) *Transport {
 	if c == nil {
@@ -30,13 +30,16 @@ func Install(c *http.Client) *Transport {
 	var t *Transport
 	switch current := layer.OrDefault(c.Transport).(type) {
 	case *Transport:
-		if t = current; c.Transport != nil && isRedirectCheck(c.CheckRedirect) {
-			return t
-		}
+		t = current
 	case *http.Transport:
 		t = overPool(pool.From(current))
 	default:
 		t = Wrap(current)
+	}
+	// A function cannot be recognised, so t remembers the client. To wrap our own check once more is harmless.
+	last := t.installedOn.Swap(c)
+	if last == c && c.Transport == t && c.CheckRedirect != nil {
+		return t
 	}
 	c.Transport, c.CheckRedirect = t, redirectCheck{t, c, c.CheckRedirect}.run
 	return t
@@ -54,9 +57,4 @@ func (r redirectCheck) run(hop *http.Request, via []*http.Request) error {
 		return layer.CheckOf(&http.Client{CheckRedirect: r.own})(hop, via)
 	}
 	return r.transport.Redirect.CheckRedirect(r.client.Jar, r.own)(hop, via)
-}
-
-// isRedirectCheck compares code addresses, which every value of one method shares.
-func isRedirectCheck(check layer.RedirectCheck) bool {
-	return reflect.ValueOf(check).Pointer() == reflect.ValueOf(redirectCheck{}.run).Pointer()
 }

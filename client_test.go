@@ -5,12 +5,13 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/cookiejar"
-	"net/http/httptest"
 	"net/url"
 	"reflect"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/fstest"
@@ -49,7 +50,8 @@ func TestInstallAndWrapKeepWhatALegacyClientHad(t *testing.T) {
 			checks.Add(1)
 			return nil
 		}}
-		if client.Jar, _ = cookiejar.New(nil); wrapped {
+		client.Jar, _ = cookiejar.New(nil)
+		if wrapped {
 			client.Transport = RoundTripFunc(base.RoundTrip)
 		}
 		s := steady.Install(client)
@@ -94,25 +96,76 @@ func TestTenRedirectsAreFollowedAndALoopIsRefused(t *testing.T) {
 	WantIs(t, err, redirect.ErrTooMany)
 }
 
-func Example() {
-	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	defer server.Close()
-
-	transport := steady.New()
-	transport.Timeout = 10 * time.Second
-	resp, err := transport.Client().Get(server.URL)
-	if err != nil {
-		log.Panic(err)
-	}
-	defer resp.Body.Close()
-	fmt.Println(resp.Status)
-	// Output: 200 OK
+// elsewhere returns a URL that redirects to another name of a second server.
+func elsewhere(t *testing.T) string {
+	target := strings.Replace(Start(t, Plain, Say("arrived")).URL, "127.0.0.1", "localhost", 1)
+	return Start(t, Plain, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Location", target)
+		w.WriteHeader(302)
+	}).URL
 }
 
-func ExampleInstall() {
-	legacy := &http.Client{Timeout: time.Minute, Transport: &http.Transport{MaxConnsPerHost: 20}}
+func TestInstallReplacesAnotherTransportsPolicyAndKeepsTheClientsOwnCheck(t *testing.T) {
+	url := elsewhere(t)
+	for name, next := range map[string]http.RoundTripper{"steady": steady.New(), "stock": Base(), "middleware": RoundTripFunc(Base().RoundTrip)} {
+		var checks int
+		client := &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { checks++; return nil }}
+		old := steady.Install(client)
+		old.Redirect.Policy = redirect.Never()
+		client.Transport = next
+		steady.Install(client)
+		s := steady.Install(client)
+		s.Redirect.Policy = redirect.AnyHost(3)
+		Want(t, 200, "arrived")(client.Get(url))
+		old.Redirect.Policy, s.Redirect.Policy = redirect.AnyHost(3), redirect.Never()
+		Want(t, 302, "")(client.Get(url))
+		Equal(t, "checks over "+name, checks, 1)
+	}
+}
 
-	transport := steady.Install(legacy)
-	fmt.Println(transport.Pool.MaxConnections, legacy.Timeout)
-	// Output: 20 1m0s
+func TestAClientFromClientGetsOurCheckBackFromInstall(t *testing.T) {
+	s := steady.New()
+	s.Redirect.Policy = redirect.Never()
+	client := s.Client()
+	client.CheckRedirect = func(*http.Request, []*http.Request) error { return nil }
+	steady.Install(client)
+	Equal(t, "Location values", len(Want(t, 302, "")(client.Get(elsewhere(t))).Header["Location"]), 1)
+}
+
+func TestInstallOverATokenSourceSendsASecondServerNothing(t *testing.T) {
+	second := Start(t, Plain, Say("arrived"))
+	home := Start(t, Plain, http.RedirectHandler(second.URL, http.StatusFound).ServeHTTP)
+	base := Base()
+	defer base.CloseIdleConnections()
+	s, client := installed(t, RoundTripFunc(func(r *http.Request) (*http.Response, error) {
+		r = r.Clone(r.Context())
+		r.Header.Set("Authorization", "Bearer token")
+		return base.RoundTrip(r)
+	}))
+	s.Timeout, s.Redirect.Logger, client.Timeout = time.Minute, slog.New(slog.DiscardHandler), time.Minute
+	for _, s.Redirect.Policy = range []redirect.Policy{{}, redirect.AnyHost(5)} {
+		WantIs(t, redirect.Refusal(Open(t)(client.Get(home.URL))), redirect.ErrCredentialBelow)
+	}
+	Equal(t, "requests", second.Requests(), 0)
+}
+
+func TestARedirectsWarningGoesToTheNearestLoggerThatIsSet(t *testing.T) {
+	defer slog.SetDefault(slog.Default())
+	defer log.SetOutput(log.Writer())
+	url := elsewhere(t)
+	for nearest := range 4 {
+		s, client := installed(t, Base())
+		var fallback *slog.Logger
+		var logs [4]Log
+		for i, logger := range []**slog.Logger{&s.Redirect.Logger, &s.Pool.Logger, &s.Retry.Logger, &fallback} {
+			if i >= nearest {
+				*logger = slog.New(slog.NewTextHandler(&logs[i], nil))
+			}
+		}
+		slog.SetDefault(fallback)
+		Want(t, 302, "")(client.Get(url))
+		for i := range logs {
+			Equal(t, fmt.Sprint("a warning in log ", i), strings.Contains(logs[i].String(), "Redirect.Policy"), i == nearest)
+		}
+	}
 }

@@ -5,57 +5,46 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/steady/steady/internal/abort"
 	"github.com/steady/steady/internal/fault"
 	"github.com/steady/steady/internal/layer"
 )
 
 const errTimeout = fault.Timeout("steady: Timeout exceeded: timeout awaiting response headers")
 
-// chainDeadline is the note that carries a Timeout from a redirect to its hop.
-type chainDeadline struct {
-	owner *Transport
-	at    time.Time // zero once the hop has been sent
-}
-
-// roundTripInTime cancels the request from a timer, which the head stops. A
-// context's deadline would go on to kill the body.
+// roundTripInTime gives a request and its hops one Timeout together. A hop that is sent again gets a new one.
 func (t *Transport) roundTripInTime(req *http.Request) (*http.Response, error) {
-	deadline := t.deadlineFor(req)
-	left := time.Until(deadline)
-	if left <= 0 {
-		return layer.Refuse(req, errTimeout)
+	started, chain := time.Now(), layer.ChainOf(req.Response)
+	if followed, _ := chain.Followed(req.URL); !followed && !chain.Started.IsZero() {
+		started = chain.Started
+		defer chain.MarkFollowed(req.URL)
 	}
-	call := layer.BeginCancelable(req.WithContext(abort.WithHeadDeadline(req.Context(), deadline)))
-	if call.HeadDeadline.IsZero() || deadline.Before(call.HeadDeadline) {
-		call.HeadDeadline = deadline
-	}
-	if req.Response != nil {
-		layer.Annotate(call.Request, chainDeadline{owner: t})
-	}
-	timer := time.AfterFunc(left, func() { call.Cancel(errTimeout) })
-	resp, err := t.top().RoundTrip(call.Request)
-	inTime := timer.Stop()
-	resp, err = call.End(resp, err)
-	if !inTime && !errors.Is(err, errTimeout) {
-		if err == nil {
-			_ = resp.Body.Close()
-		}
-		return nil, errTimeout
-	}
+	resp, err := sendBefore(started.Add(t.Timeout), t.top(), req)
 	if err == nil && layer.IsRedirect(resp) {
-		layer.Leave(resp, req, chainDeadline{t, deadline})
+		layer.UpdateChain(resp, req, func(c *layer.Chain) { c.Started = started })
 	}
 	return resp, err
 }
 
-func (t *Transport) deadlineFor(req *http.Request) time.Time {
-	for note := range layer.Notes[chainDeadline](req.Response) {
-		if note.owner == t && note.at.IsZero() {
-			break
-		} else if note.owner == t {
-			return note.at
-		}
+// sendBefore cancels the request from a timer, which the head stops. A
+// context's deadline would go on to kill the body.
+func sendBefore(deadline time.Time, next http.RoundTripper, req *http.Request) (*http.Response, error) {
+	left := time.Until(deadline)
+	if left <= 0 {
+		return layer.Refuse(req, errTimeout)
 	}
-	return time.Now().Add(t.Timeout)
+	call := layer.BeginCancelable(req)
+	if call.HeadDeadline.IsZero() || deadline.Before(call.HeadDeadline) {
+		call.HeadDeadline = deadline
+	}
+	timer := time.AfterFunc(left, func() { call.Cancel(errTimeout) })
+	resp, err := next.RoundTrip(call.Request)
+	inTime := timer.Stop()
+	resp, err = call.End(resp, err)
+	if inTime || errors.Is(err, errTimeout) {
+		return resp, err
+	}
+	if err == nil {
+		_ = resp.Body.Close()
+	}
+	return nil, errTimeout
 }

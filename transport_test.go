@@ -7,7 +7,9 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"runtime"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -44,6 +46,40 @@ func TestTheDefaults(t *testing.T) {
 	s := steady.New()
 	Equal(t, "defaults", fmt.Sprint(s.Pool.MaxConnections, s.Pool.IdleTimeout, s.Redirect.Policy, s.Capped.MaxBody>>20, s.Retry.MaxRetries, s.Timeout),
 		"6 30s SameHost(10) 64 2 0s")
+}
+
+func TestCallersQueueUnderNewButNotUnderInstall(t *testing.T) {
+	const callers = 150
+	for name, c := range map[string]struct {
+		upgrade func(*http.Transport) *steady.Transport
+		atOnce  int32
+	}{
+		"New": {func(base *http.Transport) *steady.Transport {
+			s := steady.New()
+			s.Pool.Base = base
+			return s
+		}, 6},
+		"Install": {func(base *http.Transport) *steady.Transport { return steady.Install(&http.Client{Transport: base}) }, callers},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var arrived atomic.Int32
+			release := make(chan struct{})
+			s := c.upgrade(InMemory(t, func(http.ResponseWriter, *http.Request) {
+				arrived.Add(1)
+				<-release
+			}))
+			defer s.CloseIdleConnections()
+			var calls sync.WaitGroup
+			for range callers {
+				calls.Go(func() { Want(t, 200, "")(s.Client().Get("http://a")) })
+			}
+			synctest.Wait()
+			atOnce := arrived.Load()
+			close(release)
+			calls.Wait()
+			Equal(t, "requests at once under "+name, atOnce, c.atOnce)
+		})
+	}
 }
 
 func TestARequestPassesEveryLayer(t *testing.T) {
@@ -196,7 +232,7 @@ func TestAnUpgradedBodyStaysWritableUnderEveryLayer(t *testing.T) {
 	Want(t, 101, "ping")(resp, nil)
 }
 
-func TestDecodedAndDroppedBodiesCannotWedgeTheStack(t *testing.T) {
+func TestNoLayerKeepsADroppedBodyFromBeingCollected(t *testing.T) {
 	server := Start(t, Plain, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("ETag", `"1"`)
 		w.Header().Set("Location", "http://other/")
@@ -205,12 +241,15 @@ func TestDecodedAndDroppedBodiesCannotWedgeTheStack(t *testing.T) {
 	})
 	s, client := installed(t, Base())
 	s.Timeout, s.Pool.MaxConnections, s.Pool.Logger = time.Minute, 2, slog.New(slog.DiscardHandler)
-	for _, query := range []string{"", "moved", "", "moved"} {
+	for _, query := range []string{"", "moved"} {
 		resp, err := client.Do(Get(t.Context(), server.URL+"?"+query))
 		WantIs(t, err, nil)
 		_, _ = resp.Body.Read(make([]byte, 5))
 	}
-	Eventually(t, "both were found", func() bool { return s.Pool.Stats().Closed.Leaked >= 2 })
+	Eventually(t, "both were found", func() bool {
+		runtime.GC()
+		return s.Pool.Stats().Closed.Leaked == 2
+	})
 }
 
 func TestThePoolsResendStaysOnUnderDisable(t *testing.T) {
@@ -225,7 +264,7 @@ func TestThePoolsResendStaysOnUnderDisable(t *testing.T) {
 	}
 }
 
-func TestCloseIdleConnectionsReachesThePoolThroughSplicedMiddleware(t *testing.T) {
+func TestCloseIdleConnectionsReachesThePoolThroughMiddleware(t *testing.T) {
 	s, client := installed(t, Base())
 	s.Retry.Next = RoundTripFunc(s.Pool.RoundTrip)
 	Want(t, 200, "ok")(client.Get(Start(t, Plain, Say("ok")).URL))

@@ -15,8 +15,8 @@ import (
 
 // So much of a refused redirect's body is kept, if it comes this soon.
 const (
-	keptBytes    = 64 << 10
-	keptPatience = time.Second
+	keptBytes = 64 << 10
+	keptWait  = time.Second
 )
 
 var errBodyNotKept = errors.New("redirect: the rest of a refused redirect's body was not kept")
@@ -42,7 +42,8 @@ func (b *keptBody) Read(p []byte) (int, error) {
 	defer b.mu.Unlock()
 	if b.end == nil {
 		kept := min(n, keptBytes-len(b.data))
-		if b.data, b.end = append(b.data, p[:kept]...), err; kept < n {
+		b.data, b.end = append(b.data, p[:kept]...), err
+		if kept < n {
 			b.end = errBodyNotKept
 		}
 	}
@@ -50,10 +51,11 @@ func (b *keptBody) Read(p []byte) (int, error) {
 }
 
 func (b *keptBody) Close() error {
-	if b.wanted.Swap(false) && b.reading.TryLock() {
+	wanted := b.wanted.Swap(false)
+	if wanted && b.reading.TryLock() {
 		b.reading.Unlock()
 		if _, end := b.kept(); end == nil {
-			layer.ReadPrefix(b.req.Context(), b, keptBytes+1, keptPatience)
+			layer.ReadPrefix(b.req.Context(), b, keptBytes+1, keptWait)
 		}
 	}
 	return b.inner.Close()

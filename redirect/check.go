@@ -1,7 +1,6 @@
 package redirect
 
 import (
-	"cmp"
 	"errors"
 	"net/http"
 
@@ -9,16 +8,11 @@ import (
 	"github.com/steady/steady/internal/layer"
 )
 
-// approval is the note that CheckRedirect leaves for the layers below.
-type approval struct {
-	hop *http.Request // the client's own, before any middleware
-	jar http.CookieJar
-}
-
 // CheckRedirect returns a function for the CheckRedirect field of a client that
 // uses t. The layer works without it; with it, a refused redirect reaches the
-// caller unchanged, the policy's limit replaces the client's, and a redirect's
-// own body is never waited for.
+// caller unchanged, the policy's limit replaces the client's, the Jar's cookies
+// go to every host that they belong to, and a redirect's own body is never waited for.
+// On a client that uses another Transport instead of t, it applies that one's policy.
 //
 // jar is the client's Jar. next is its own CheckRedirect, which runs for each
 // hop that t allows and sees the method that will be sent. Both may be nil.
@@ -27,10 +21,15 @@ func (t *Transport) CheckRedirect(jar http.CookieJar, next func(*http.Request, [
 		if len(via) == 0 || hop.Response == nil {
 			return ErrUntracked
 		}
-		for s := range layer.Notes[*state](hop.Response) {
+		chain := layer.ChainOf(hop.Response)
+		for _, s := range statesIn(chain) {
 			s.body.wanted.Store(false) // A refusal from here on hands over the body itself.
 		}
-		err := t.approve(hop, via, jar, next)
+		inUse := t
+		if s := t.stateIn(chain); s != nil {
+			inUse = s.owner
+		}
+		err := inUse.approve(hop, via, jar, next)
 		if err == http.ErrUseLastResponse { //nolint:errorlint // http.Client compares it so.
 			body.Discard(hop)
 		} else if err != nil {
@@ -40,30 +39,30 @@ func (t *Transport) CheckRedirect(jar http.CookieJar, next func(*http.Request, [
 	}
 }
 
+// approve goes by the client's view of the route, which middleware has not rewritten.
 func (t *Transport) approve(hop *http.Request, via []*http.Request, jar http.CookieJar, next layer.RedirectCheck) error {
-	before := startChain(t.policyFor(hop), via[0])
+	before := t.startRoute(t.policyFor(hop), via[0])
 	for _, earlier := range via[1:] {
 		before = before.extend(earlier)
 	}
-	if err := stopIfRefused(before, hop); err != nil {
+	if err := before.stopIfRefused(hop); err != nil {
 		return err
 	}
-	needsBody := before.mendMethod(hop)
+	needsBody := before.fixMethod(hop)
 	method := hop.Method
 	if next != nil {
 		if err := next(hop, via); err != nil {
 			return err
 		}
-		if err := stopIfRefused(before, hop); err != nil { // next may have changed the URL.
+		if err := before.stopIfRefused(hop); err != nil { // next may have changed the URL.
 			return err
 		}
 	}
-	layer.Leave(hop.Response, before.last, mended{})
+	layer.UpdateChain(hop.Response, before.last, func(c *layer.Chain) { c.MethodFixed, c.Jar = true, jar })
 	if before.extend(hop).left {
 		stripAddress(hop)
-		hop.Header = hop.Header.Clone()     // next may have given hop the caller's own.
-		removeHeaders(hop.Header, "Cookie") // The Jar adds its own after this.
-		layer.Leave(hop.Response, before.last, approval{hop, jar})
+		hop.Header = cloneHeader(hop.Header) // next may have given hop the caller's own.
+		removeHeaders(hop.Header, "Cookie")  // The Jar adds its own after this.
 	}
 	_ = hop.Response.Body.Close()
 	if needsBody && hop.Method == method && !body.Present(hop) && hop.GetBody != nil {
@@ -72,11 +71,18 @@ func (t *Transport) approve(hop *http.Request, via []*http.Request, jar http.Coo
 	return nil
 }
 
-func stopIfRefused(before chain, hop *http.Request) error {
-	reason := cmp.Or(before.judge(hop.Response.StatusCode, hop.URL), strictest(hop.Response))
+// stopIfRefused returns what stops the client if r, or any layer that the redirect passed, objects to hop.
+func (r route) stopIfRefused(hop *http.Request) error {
+	objector, reason := r, r.judge(hop.Response.StatusCode, hop.URL)
+	for _, s := range statesIn(layer.ChainOf(hop.Response)) {
+		if reason == nil {
+			objector, reason = s.route, s.verdict
+		}
+	}
 	if reason == nil || errors.Is(reason, ErrTooMany) {
 		return reason
 	}
-	layer.Leave(hop.Response, before.last, refused{reason})
+	objector.warn(hop, reason)
+	layer.UpdateChain(hop.Response, r.last, func(c *layer.Chain) { c.Refusal = reason })
 	return http.ErrUseLastResponse
 }

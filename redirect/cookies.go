@@ -6,81 +6,77 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-
-	"github.com/steady/steady/internal/layer"
 )
 
 // cookiesIn returns each "name=value" in header.
-func cookiesIn(header http.Header) (cookies []string) {
-	for name, lines := range header {
-		if !strings.EqualFold(name, "Cookie") {
-			continue
-		}
-		for _, line := range lines {
-			for cookie := range strings.SplitSeq(line, ";") {
-				if cookie = strings.TrimSpace(cookie); cookie != "" {
-					cookies = append(cookies, cookie)
-				}
+func cookiesIn(header http.Header) []string {
+	return splitCookies(valuesOf(appendFields(nil, header), "Cookie"))
+}
+
+func splitCookies(lines []string) (pairs []string) {
+	for _, line := range lines {
+		for pair := range strings.SplitSeq(line, ";") {
+			pair = strings.TrimSpace(pair)
+			if pair != "" {
+				pairs = append(pairs, pair)
 			}
 		}
 	}
-	return cookies
+	return pairs
 }
 
-// holds reports whether one of cookies is sent as pair.
+// holds reports whether pair is one of cookies.
 func holds(cookies []*http.Cookie, pair string) bool {
-	return slices.ContainsFunc(cookies, func(c *http.Cookie) bool {
-		return (&http.Cookie{Name: c.Name, Value: c.Value, Quoted: c.Quoted}).String() == pair
-	})
+	name, value, _ := strings.Cut(pair, "=")
+	return slices.ContainsFunc(cookies, func(c *http.Cookie) bool { return c.Name == name && c.Value == strings.Trim(value, `"`) })
 }
 
-// cookieLog tells the cookies of a Jar, which may go to any host that they
-// belong to, from those that a caller or middleware meant for home. A
-// RoundTripper cannot see the Jar, so it goes by what it has seen. A value never changes.
+// cookieLog stands in for the Jar of a bare client, which a RoundTripper cannot see. A value never changes.
 type cookieLog struct {
 	home   []string // sent at home before any response in the chain had set them
-	issued []issue
+	issued []issuedCookies
 }
 
-// issue is the cookies that one response in the chain set.
-type issue struct {
+// issuedCookies are those that one response in the chain set.
+type issuedCookies struct {
 	by      *url.URL
 	cookies []*http.Cookie
 }
 
-func (l cookieLog) with(c chain, resp *http.Response) cookieLog {
-	if !c.left {
-		l.home = append(slices.DeleteFunc(cookiesIn(c.last.Header), l.wasIssued), l.home...)
+func (l cookieLog) with(r route, resp *http.Response) cookieLog {
+	if !r.left {
+		l.home = append(slices.DeleteFunc(cookiesIn(r.last.Header), l.wasIssued), l.home...)
 	}
 	if cookies := resp.Cookies(); len(cookies) > 0 {
-		l.issued = append(slices.Clip(l.issued), issue{c.last.URL, cookies})
+		l.issued = append(slices.Clip(l.issued), issuedCookies{r.last.URL, cookies})
 	}
 	return l
 }
 
 func (l cookieLog) wasIssued(pair string) bool {
-	return slices.ContainsFunc(l.issued, func(i issue) bool { return holds(i.cookies, pair) })
+	return slices.ContainsFunc(l.issued, func(i issuedCookies) bool { return holds(i.cookies, pair) })
 }
 
-// fromJar returns the cookies on hop, the client's request, that a Jar holds for its URL.
-func (l cookieLog) fromJar(hop *http.Request) []string {
+// allowedAway returns the cookies that hop, the client's request, may carry away from home:
+// those that jar holds for its URL, or without a jar those that the chain set for it.
+func (l cookieLog) allowedAway(hop *http.Request, jar http.CookieJar) (allowed []string) {
 	if overridesHost(hop) {
 		return nil // The Jar gave those of the home host.
 	}
-	checked, wasChecked := layer.Note[approval](hop.Response)
-	var held []*http.Cookie
-	if checked.jar != nil {
-		held = checked.jar.Cookies(hop.URL)
+	pairs := cookiesIn(hop.Header)
+	if jar != nil {
+		// By name, since another request may have renewed a cookie after the client read it.
+		for _, c := range jar.Cookies(hop.URL) {
+			if slices.ContainsFunc(pairs, func(pair string) bool { return strings.HasPrefix(pair, c.Name+"=") }) {
+				allowed = append(allowed, (&http.Cookie{Name: c.Name, Value: c.Value, Quoted: c.Quoted}).String())
+			}
+		}
+		return allowed
 	}
 	replayed, _ := cookiejar.New(nil)
 	for _, i := range l.issued {
 		replayed.SetCookies(i.by, i.cookies)
 	}
 	belonging := replayed.Cookies(hop.URL)
-	return slices.DeleteFunc(cookiesIn(hop.Header), func(pair string) bool {
-		// CheckRedirect emptied the client's own request, so middleware added what is not in it.
-		added := wasChecked && !slices.Contains(cookiesIn(checked.hop.Header), pair)
-		astray := l.wasIssued(pair) && !holds(belonging, pair)
-		return !holds(held, pair) && (added || astray || slices.Contains(l.home, pair))
-	})
+	return slices.DeleteFunc(pairs, func(pair string) bool { return !holds(belonging, pair) || slices.Contains(l.home, pair) })
 }

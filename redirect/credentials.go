@@ -3,12 +3,22 @@ package redirect
 import (
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/steady/steady/internal/origin"
 )
 
-// credentialHeaders stay at home. Referer and Proxy-Authorization have rules of their own.
-var credentialHeaders = []string{"Authorization", "Www-Authenticate", "Cookie", "Cookie2", "Proxy-Authenticate"}
+// sharesCredentials reports whether what was meant for from may go to to.
+func sharesCredentials(from, to *url.URL) bool {
+	a, b := origin.Of(from), origin.Of(to)
+	return a == b || a.Host == b.Host && a.Scheme == "http" && b.Scheme == "https"
+}
+
+func (t *Transport) isCredential(name string) bool {
+	return origin.IsCredential(name) || listed(t.SensitiveHeaders, name)
+}
 
 func listed(names []string, name string) bool {
 	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(strings.TrimSpace(other), name) })
@@ -28,25 +38,24 @@ func stripAddress(hop *http.Request) {
 	hop.Host = ""
 }
 
-// stripCredentials takes off hop, which is c's last request, whatever may not go where it goes.
-func (t *Transport) stripCredentials(hop *http.Request, c chain) {
-	if c.moved {
+// stripCredentials takes off hop, which is r's last request, whatever may not go where it goes.
+func (t *Transport) stripCredentials(hop *http.Request, r route) {
+	if r.moved {
 		removeHeaders(hop.Header, "Proxy-Authorization") // This hop may not pass the proxy.
 	}
 	// http.Client makes a Referer of the last URL, which may be signed. A fragment
 	// may never go (RFC 9110, section 10.1.3).
-	if referer := hop.Header.Get("Referer"); referer != c.first.Header.Get("Referer") {
-		if c.left {
+	if referer := hop.Header.Get("Referer"); referer != r.first.Header.Get("Referer") {
+		if r.left {
 			hop.Header.Del("Referer")
 		} else if page, _, cut := strings.Cut(referer, "#"); cut {
 			hop.Header.Set("Referer", page)
 		}
 	}
-	if !c.left {
+	if !r.left {
 		return
 	}
-	removeHeaders(hop.Header, credentialHeaders...)
-	removeHeaders(hop.Header, t.SensitiveHeaders...)
+	maps.DeleteFunc(hop.Header, func(name string, _ []string) bool { return t.isCredential(name) })
 	stripAddress(hop)
 }
 

@@ -16,6 +16,7 @@ func addCredentials(r *http.Request) {
 	r.Header.Set("Authorization", "secret")
 	r.Header.Set("Cookie", "id=secret")
 	r.Header["x-api-key"] = []string{"secret"}
+	r.Header.Set("X-Tenant", "secret")
 	r.Header.Set("X-Plain", "plain")
 }
 
@@ -38,18 +39,18 @@ func TestCredentialsStayAtHomeWhoeverAddsThem(t *testing.T) {
 		},
 	} {
 		for route, want := range map[string][]int{
-			"/1 http://EXAMPLE.com:80/2":                     {3, 3, 3},
-			"https://example.com/1":                          {3, 3},
-			"http://other/1 /2":                              {3, 0, 0},
-			"http://other/1 http://example.com/2":            {3, 0, 0},
-			"http://a.example.com/1 https://a.example.com/2": {3, 0, 0},
-			"http://a.example.com/1":                         {3, 0},
-			"http://example.com:81/1 http://example.com/2":   {3, 0, 0},
-			"https://a.example.com/1 https://example.com/2":  {3, 0, 0},
+			"/1 http://EXAMPLE.com:80/2":                     {4, 4, 4},
+			"https://example.com/1":                          {4, 4},
+			"http://other/1 /2":                              {4, 0, 0},
+			"http://other/1 http://example.com/2":            {4, 0, 0},
+			"http://a.example.com/1 https://a.example.com/2": {4, 0, 0},
+			"http://a.example.com/1":                         {4, 0},
+			"http://example.com:81/1 http://example.com/2":   {4, 0, 0},
+			"https://a.example.com/1 https://example.com/2":  {4, 0, 0},
 		} {
 			t.Run(name+" "+route, func(t *testing.T) {
 				eachClient(t, func(t *testing.T, w *web) {
-					w.layer.Policy, w.layer.SensitiveHeaders = redirect.AnyHost(5), []string{"X-API-KEY"}
+					w.layer.Policy, w.layer.SensitiveHeaders = redirect.AnyHost(5), []string{"X-TENANT"}
 					adder(w)
 					req := Get(t.Context(), "http://example.com/")
 					at := req.URL
@@ -107,7 +108,8 @@ func TestTheJarsCookiesGoWhereTheyBelongAndTheCallersStayAtHome(t *testing.T) {
 		w.move("example.com/", 302, "http://example.com:81/", "Set-Cookie", "login=ok")
 		w.move("example.com:81/", 302, "http://a.example.com/")
 		w.follow(t, Get(t.Context(), "http://example.com/", "Cookie", "id=secret"))
-		Equal(t, "cookies", w.seen("Cookie"), []string{"id=secret", "login=ok", "id=theirs"})
+		older := map[bool]string{true: "id=theirs"}[w.checked] // A bare client cannot show its Jar.
+		Equal(t, "cookies", w.seen("Cookie"), []string{"id=secret", "login=ok", older})
 	})
 }
 
@@ -186,4 +188,19 @@ func TestTheCallersHeaderIsNotChangedWhenCheckRedirectSharesIt(t *testing.T) {
 		w.follow(t, req)
 		Equal(t, "sent, and kept", append(w.seen("Cookie"), req.Header.Get("Cookie")), []string{"session=secret", "", "session=secret"})
 	})
+}
+
+func TestACookieThatChangesOnEveryRequestStaysAtHome(t *testing.T) {
+	for _, hasJar := range []bool{false, true} {
+		eachClient(t, func(t *testing.T, w *web) {
+			w.layer.Policy = redirect.AnyHost(5)
+			if hasJar {
+				w.withJar(nil)
+			}
+			w.client.Transport = editingInPlace(w.layer, func(r *http.Request) { r.AddCookie(&http.Cookie{Name: "signed", Value: r.URL.Host}) })
+			w.move("example.com/", 302, "http://other/")
+			w.follow(t, Get(t.Context(), "http://example.com/"))
+			Equal(t, "cookies", w.seen("Cookie"), []string{"signed=example.com", ""})
+		})
+	}
 }

@@ -3,6 +3,7 @@ package redirect_test
 import (
 	"context"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"strconv"
@@ -25,6 +26,7 @@ type web struct {
 	layer   *redirect.Transport
 	client  *http.Client
 	checked bool // the client has the layer's CheckRedirect
+	log     Log
 
 	mu     sync.Mutex
 	routes map[string]http.HandlerFunc // by host and path
@@ -55,6 +57,7 @@ func newWeb(t *testing.T, checked bool, https Protocol) *web {
 	p := pool.From(base)
 	p.MaxConnections = 1
 	w.layer = redirect.New(p)
+	w.layer.Logger = slog.New(slog.NewTextHandler(&w.log, nil))
 	w.client = &http.Client{Transport: w.layer}
 	w.checkWith(nil)
 	t.Cleanup(w.client.CloseIdleConnections)
@@ -63,7 +66,8 @@ func newWeb(t *testing.T, checked bool, https Protocol) *web {
 
 // checkWith gives the client a CheckRedirect of its own.
 func (w *web) checkWith(own func(*http.Request, []*http.Request) error) {
-	if w.client.CheckRedirect = own; w.checked {
+	w.client.CheckRedirect = own
+	if w.checked {
 		w.client.CheckRedirect = w.layer.CheckRedirect(w.client.Jar, own)
 	}
 }
@@ -110,9 +114,18 @@ func (w *web) take() []visit {
 
 // above puts middleware that edits each request above the layer.
 func (w *web) above(edit func(*http.Request)) {
-	next := w.client.Transport
-	w.client.Transport = RoundTripFunc(func(r *http.Request) (*http.Response, error) {
-		r = r.Clone(r.Context())
+	w.client.Transport = editing(w.client.Transport, edit)
+}
+
+// editing is middleware that edits a copy of each request, as it should.
+func editing(next http.RoundTripper, edit func(*http.Request)) http.RoundTripper {
+	return RoundTripFunc(func(r *http.Request) (*http.Response, error) {
+		return editingInPlace(next, edit).RoundTrip(r.Clone(r.Context()))
+	})
+}
+
+func editingInPlace(next http.RoundTripper, edit func(*http.Request)) http.RoundTripper {
+	return RoundTripFunc(func(r *http.Request) (*http.Response, error) {
 		edit(r)
 		return next.RoundTrip(r)
 	})
@@ -124,7 +137,7 @@ func (w *web) follow(t *testing.T, req *http.Request) *http.Response {
 }
 
 // wantRefused checks that the redirect is the response, that it tells its target and the reason, and that no hop was sent.
-func (w *web) wantRefused(t *testing.T, req *http.Request, status int, target string, reason error) {
+func (w *web) wantRefused(t *testing.T, req *http.Request, status int, target string, reason error) *http.Response {
 	t.Helper()
 	w.take()
 	resp := Want(t, status, strconv.Itoa(status))(w.client.Do(req))
@@ -133,4 +146,5 @@ func (w *web) wantRefused(t *testing.T, req *http.Request, status int, target st
 	WantIs(t, err, nil)
 	Equal(t, "Location", location.String(), target)
 	Equal(t, "requests", len(w.take()), 1)
+	return resp
 }

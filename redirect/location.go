@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/steady/steady/internal/origin"
 )
 
 var errMalformedLocation = errors.New("redirect: malformed Location") // It is not quoted: it may be signed.
@@ -55,8 +57,8 @@ func tidyLocation(resp *http.Response, from *url.URL) (*url.URL, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The client drops credentials if only the host's letter case differs.
-	if host, home := target.Hostname(), from.Hostname(); host != home && strings.EqualFold(host, home) {
+	// The client drops credentials if the same host is only spelled another way.
+	if host, home := target.Hostname(), from.Hostname(); host != home && origin.Of(target).Host == origin.Of(from).Host {
 		target.Host = strings.Replace(target.Host, host, home, 1)
 		text = target.String()
 	}

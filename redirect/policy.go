@@ -6,14 +6,13 @@
 // as they always do. A redirect that is not followed is the response; [Location]
 // reads its target, and [Refusal] tells why it was not followed.
 //
-// Under any policy, a hop from https to http is refused, and so is one that
-// needs a streamed body again. 303 turns every method but HEAD into GET; 301 and
-// 302 do that only to POST.
+// Under any policy, a hop from https to http is refused. So is one that needs a
+// streamed body again, and one that would carry a credential away from home.
+// 303 turns every method but HEAD into GET; 301 and 302 do that only to POST.
 package redirect
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/steady/steady/internal/layer"
@@ -21,16 +20,10 @@ import (
 
 const defaultLimit = 10
 
+var defaultPolicy = SameHost(defaultLimit)
+
 // ErrTooMany is matched by the error for one hop past a policy's limit.
 var ErrTooMany = layer.ErrTooManyRedirects
-
-// The reasons that [Refusal] gives.
-var (
-	ErrPolicy       = errors.New("redirect: the policy does not allow it")
-	ErrInsecure     = errors.New("redirect: from https to http, or to another scheme")
-	ErrStreamedBody = errors.New("redirect: the request's body cannot be sent again")
-	ErrUntracked    = errors.New("redirect: middleware replaced Response.Request, which holds the chain's state")
-)
 
 // Policy says which redirects are followed. It is comparable; the zero value means "not set".
 type Policy struct {

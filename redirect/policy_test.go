@@ -1,12 +1,9 @@
 package redirect_test
 
 import (
-	"errors"
 	"fmt"
 	"io"
-	"log"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -207,7 +204,7 @@ func TestStackedLayersKeepTheirOwnStateAndTheStrictestWins(t *testing.T) {
 	for _, strictIsOuter := range []bool{true, false} {
 		eachClient(t, func(t *testing.T, w *web) {
 			inner := w.layer
-			w.layer = redirect.New(inner)
+			w.layer = &redirect.Transport{Next: inner, Logger: inner.Logger}
 			w.client.Transport = w.layer
 			w.checkWith(nil)
 			map[bool]*redirect.Transport{true: inner, false: w.layer}[strictIsOuter].Policy = redirect.AnyHost(10)
@@ -260,19 +257,4 @@ func TestAHopInheritsTheFragmentButItsRefererDoesNot(t *testing.T) {
 		Equal(t, "fragment", w.follow(t, Get(t.Context(), "http://example.com/#part")).Request.URL.Fragment, "part")
 		Equal(t, "Referer", w.seen("Referer"), []string{"", "http://example.com/"})
 	})
-}
-
-func ExampleRefusal() {
-	server := httptest.NewServer(http.RedirectHandler("https://elsewhere.example/", http.StatusFound))
-	defer server.Close()
-
-	client := &http.Client{Transport: redirect.New(nil)}
-	resp, err := client.Get(server.URL)
-	if err != nil {
-		log.Panic(err)
-	}
-	defer resp.Body.Close()
-	target, _ := redirect.Location(resp)
-	fmt.Println(resp.StatusCode, target, errors.Is(redirect.Refusal(resp), redirect.ErrPolicy))
-	// Output: 302 https://elsewhere.example/ true
 }

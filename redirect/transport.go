@@ -4,40 +4,73 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"net/http"
 	"strings"
+	"sync/atomic"
 
-	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/layer"
 )
 
 // Transport judges each hop of a redirect before it goes to Next.
 //
 // Credentials go on only to the same host and port, or from http to https on
-// the same host; once a chain has left home they stay off. Put middleware that
-// adds credentials above this layer: what is added below it cannot be taken off.
+// the same host; once a chain has left home they stay off. A header is a
+// credential if its name says so, as Authorization, X-Api-Key and Private-Token do.
+// Put middleware that adds credentials above this layer. What is added below it
+// cannot be taken off, so a hop away from home is then refused with [ErrCredentialBelow].
 //
 // It is safe for concurrent use. Set its fields before the first request.
 type Transport struct {
 	Next   http.RoundTripper // nil means http.DefaultTransport
 	Policy Policy            // not set means SameHost(10)
-	// SensitiveHeaders are kept at home like Authorization and Cookie. They match in any letter case.
+	// SensitiveHeaders are credentials whose names do not say so. They match in any letter case.
 	SensitiveHeaders []string
+	// Logger gets a warning, at most once a minute for an origin, when the default policy or a credential
+	// added below stops a hop. Nil means the logger of the steady.Transport's pool or
+	// retry layer, if one is set, and otherwise slog.Default().
+	Logger *slog.Logger
+
+	warnings  layer.Warnings
+	lastAdded atomic.Uint64 // the hash of a credential that middleware below added
 }
 
 // New returns a transport with the policy SameHost(10).
-func New(next http.RoundTripper) *Transport {
-	return &Transport{Next: next, Policy: SameHost(defaultLimit)}
-}
+func New(next http.RoundTripper) *Transport { return &Transport{Next: next, Policy: defaultPolicy} }
 
-// state is the note that one Transport leaves on a redirect for the hop that follows.
+// state is what one Transport adds to a [layer.Chain]. It never changes once a response carries it.
 type state struct {
-	owner *Transport
-	chain
+	route
 	cookies cookieLog
 	body    *keptBody
-	verdict error // on the hop to the Location
+	verdict error
+}
+
+// Verdict implements [layer.LayerState].
+func (s *state) Verdict() error { return s.verdict }
+
+// statesIn returns the state of each Transport that a redirect passed, the outermost first.
+func statesIn(chain layer.Chain) (states []*state) {
+	for _, entry := range chain.Layers {
+		if s, ok := entry.(*state); ok {
+			states = append(states, s)
+		}
+	}
+	return states
+}
+
+// stateIn returns t's state, or else that of the outermost layer, or nil.
+func (t *Transport) stateIn(chain layer.Chain) (found *state) {
+	for i, s := range statesIn(chain) {
+		if s.owner == t {
+			return s
+		}
+		if i == 0 {
+			found = s
+		}
+	}
+	return found
 }
 
 // RoundTrip implements [http.RoundTripper]. For a hop that it refuses, it sends
@@ -50,135 +83,140 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	case req.URL == nil:
 		return layer.Refuse(req, layer.ErrNilURL)
 	case req.Response == nil:
-		return t.send(req, startChain(policy, req), cookieLog{})
+		return t.send(req, t.startRoute(policy, req), cookieLog{})
 	}
-	for before := range layer.Notes[*state](req.Response) {
-		if before.owner == t {
-			return t.sendHop(req, before)
-		}
-	}
-	kept, _ := req.Response.Body.(*keptBody)
-	return handBack(req, kept, ErrUntracked), nil
+	return t.roundTripHop(req, policy)
 }
 
 // CloseIdleConnections passes the call on to Next.
 func (t *Transport) CloseIdleConnections() { layer.CloseIdle(t.Next) }
 
 func (t *Transport) policyFor(req *http.Request) Policy {
-	override, set := req.Context().Value(policyKey{}).(Policy)
-	if set && layer.Insists(req.Context(), t) {
-		override = Policy{}
-	}
+	override, _ := req.Context().Value(policyKey{}).(Policy)
+	own := cmp.Or(t.Policy, defaultPolicy)
 	switch judge := layer.SettingsOf(req).Judge; {
 	case judge == t:
 		return cmp.Or(t.Policy, override, AnyHost(defaultLimit))
-	case judge != nil && cmp.Or(t.Policy, SameHost(defaultLimit)) == SameHost(defaultLimit):
-		return cmp.Or(override, AnyHost(math.MaxInt))
+	case judge != nil && own == defaultPolicy:
+		own = AnyHost(math.MaxInt)
 	}
-	return cmp.Or(override, t.Policy, SameHost(defaultLimit))
+	return cmp.Or(override, own)
 }
 
-func (t *Transport) sendHop(req *http.Request, before *state) (*http.Response, error) {
-	if err := before.judge(req.Response.StatusCode, req.URL); errors.Is(err, ErrTooMany) {
+// roundTripHop takes a request that has a Response: a hop, or a copy of one that the caller uses again.
+func (t *Transport) roundTripHop(req *http.Request, policy Policy) (*http.Response, error) {
+	chain := layer.ChainOf(req.Response)
+	followed, sameURL := chain.Followed(req.URL)
+	if followed && !sameURL {
+		fresh := new(*req)
+		fresh.Response = nil
+		return t.send(fresh, t.startRoute(policy, fresh), cookieLog{})
+	}
+	before := t.stateIn(chain)
+	if before == nil || before.owner != t && !followed {
+		kept, _ := req.Response.Body.(*keptBody)
+		return repeatRedirect(req, kept, ErrUntracked), nil
+	}
+	switch err := before.judge(req.Response.StatusCode, req.URL); {
+	case errors.Is(err, ErrTooMany):
 		return layer.Refuse(req, err)
-	} else if err != nil {
-		return handBack(req, before.body, err), nil
+	case err != nil:
+		before.warn(req, err)
+		return repeatRedirect(req, before.body, err), nil
 	}
-	hop := new(*req)
-	if hop.Header = req.Header.Clone(); hop.Header == nil {
-		hop.Header = http.Header{}
+	hop, err := before.nextRequest(req, chain)
+	if err != nil {
+		return nil, err
 	}
-	hop.URL = withFragment(hop.URL, before.last.URL)
-	if _, done := layer.Note[mended](req.Response); !done {
-		if before.mendMethod(hop) {
-			if err := fetchBody(hop); err != nil {
-				return nil, err
-			}
-		}
-		layer.Annotate(hop, mended{})
+	r := before.extend(hop)
+	if r.owner != t { // The caller sends it again through another client.
+		r.owner, r.policy = t, policy
 	}
-	c := before.extend(hop)
-	if t.stripCredentials(hop, c); c.left {
-		if cookies := before.cookies.fromJar(req); len(cookies) > 0 {
+	t.stripCredentials(hop, r)
+	if r.left {
+		if cookies := before.cookies.allowedAway(req, chain.Jar); len(cookies) > 0 {
 			hop.Header.Set("Cookie", strings.Join(cookies, "; "))
 		}
 	}
-	resp, err := t.send(hop, c, before.cookies)
-	if err == nil && c.left && overridesHost(req) {
-		resp.Header.Del("Set-Cookie") // The Jar would file them under the home host.
+	resp, err := t.send(hop, r, before.cookies)
+	if !followed {
+		chain.MarkFollowed(req.URL)
 	}
-	return resp, err
-}
-
-// send passes req on, and readies a redirect for the client to follow.
-func (t *Transport) send(req *http.Request, c chain, cookies cookieLog) (*http.Response, error) {
-	resp, err := layer.OrDefault(t.Next).RoundTrip(req)
-	if err := layer.CheckResponse(req, resp, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	if !layer.IsRedirect(resp) {
-		return resp, nil
+	if !followed {
+		chain.MarkFollowed(resp.Request.URL) // Middleware below may have changed it, and the caller sees this one.
 	}
-	s := &state{owner: t, chain: c, cookies: cookies.with(c, resp), body: &keptBody{req: req, inner: resp.Body}}
-	resp.Body = s.body
-	layer.Leave(resp, req, s)
-	target, err := tidyLocation(resp, req.URL)
-	if err == nil {
-		s.verdict = s.judge(resp.StatusCode, target)
-		s.body.wanted.Store(s.verdict != nil)
-	} else if c.policy.reach == never {
-		hideLocation(resp.Header) // http.Client would fail on it before it asks anyone.
+	if r.left && overridesHost(req) {
+		resp.Header.Del("Set-Cookie") // The Jar would file them under the home host.
 	}
 	return resp, nil
 }
 
-// mended is the note that a hop's method and body are as they are meant to be.
-type mended struct{}
-
-// refused is the note on a response whose hop was refused.
-type refused struct{ reason error }
-
-// handBack answers a refused hop with the redirect that led to it. An empty
-// first Location is the one thing that makes http.Client stop. Set-Cookie is
-// left out: the Jar has had it, and would now file it under the refused host.
-func handBack(hop *http.Request, kept *keptBody, reason error) *http.Response {
-	body.Discard(hop)
-	resp := new(*hop.Response)
-	if resp.Header = resp.Header.Clone(); resp.Header == nil {
-		resp.Header = http.Header{}
+// nextRequest returns a copy of the client's hop, with the right fragment, method and body.
+func (r route) nextRequest(req *http.Request, chain layer.Chain) (*http.Request, error) {
+	hop := new(*req)
+	hop.URL, hop.Header = withFragment(req.URL, r.last.URL), cloneHeader(req.Header)
+	if chain.MethodFixed {
+		return hop, nil
 	}
-	resp.Header.Del("Set-Cookie")
-	hideLocation(resp.Header)
-	if resp.Body = kept.again(); resp.ContentLength == 0 {
-		resp.Body = http.NoBody
+	// Only this copy is right, so it gets a Response of its own.
+	hop.Response = new(*req.Response)
+	layer.UpdateChain(hop.Response, hop, func(c *layer.Chain) { c.MethodFixed = true })
+	needsBody := r.fixMethod(hop)
+	if needsBody {
+		return hop, fetchBody(hop)
 	}
-	layer.Leave(resp, hop, refused{reason})
-	return resp
+	return hop, nil
 }
 
-// Refusal returns why resp, a redirect, was not followed: an error that matches
-// [ErrPolicy], [ErrInsecure], [ErrStreamedBody], [ErrUntracked], [ErrTooMany] or
-// [http.ErrNoLocation], or one for a malformed Location. It returns nil for any
-// other response, and for a redirect that no [Transport] objects to.
-func Refusal(resp *http.Response) error {
-	if note, found := layer.Note[refused](resp); found {
-		return note.reason
+// send passes req on, and readies a redirect for the client to follow.
+func (t *Transport) send(req *http.Request, r route, cookies cookieLog) (*http.Response, error) {
+	// Middleware below may edit req in place. For most requests this record stays on the stack.
+	var room [16]field
+	fields := appendFields(room[:0], req.Header)
+	passed := passedDown{header: req.Header, user: req.URL.User, query: req.URL.RawQuery}
+
+	resp, err := layer.OrDefault(t.Next).RoundTrip(req)
+	if err := layer.CheckResponse(req, resp, err); err != nil {
+		return nil, err
 	}
-	if resp == nil || !layer.IsRedirectStatus(resp.StatusCode) {
-		return nil
+	if resp.Request == nil {
+		resp.Request = req
 	}
-	if _, err := Location(resp); err != nil {
-		return err
+	if resp.Request != req {
+		t.rememberAdded(resp.Request.Header, fields)
 	}
-	return strictest(resp)
+	if layer.IsRedirect(resp) {
+		t.record(resp, &state{route: r, cookies: cookies}, passed, fields)
+	}
+	return resp, nil
 }
 
-// strictest returns the first objection of any layer that resp came through.
-func strictest(resp *http.Response) error {
-	for s := range layer.Notes[*state](resp) {
-		if s.verdict != nil {
-			return s.verdict
-		}
+// record completes s with what resp, a redirect, shows, and adds it to resp's chain.
+func (t *Transport) record(resp *http.Response, s *state, passed passedDown, fields []field) {
+	var below []*state
+	layer.UpdateChain(resp, s.last, func(c *layer.Chain) {
+		below = statesIn(*c)
+		c.Layers = append([]layer.LayerState{s}, c.Layers...)
+	})
+	s.addedBelow = cmp.Or(s.addedBelow, t.credentialAdded(resp, passed, fields, below))
+	s.cookies = s.cookies.with(s.route, resp)
+	s.body = &keptBody{req: s.last, inner: resp.Body}
+	resp.Body = s.body
+	target, err := tidyLocation(resp, s.last.URL)
+	if err == nil {
+		s.verdict = s.judge(resp.StatusCode, target)
+		s.body.wanted.Store(s.verdict != nil)
+	} else if s.policy.reach == never {
+		hideLocation(resp.Header) // http.Client would fail on it before it asks anyone.
 	}
-	return nil
+}
+
+func cloneHeader(header http.Header) http.Header {
+	if header == nil {
+		return http.Header{}
+	}
+	return header.Clone()
 }

@@ -1,7 +1,6 @@
 package layer
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -12,16 +11,6 @@ type RedirectCheck = func(req *http.Request, via []*http.Request) error
 
 // ErrTooManyRedirects is redirect.ErrTooMany.
 var ErrTooManyRedirects = errors.New("too many redirects")
-
-type insistKey struct{}
-
-// Insist has the redirect layer rt keep its own policy, whatever ctx asks of the others.
-func Insist(ctx context.Context, rt http.RoundTripper) context.Context {
-	return context.WithValue(ctx, insistKey{}, rt)
-}
-
-// Insists reports whether ctx comes from [Insist] with rt.
-func Insists(ctx context.Context, rt http.RoundTripper) bool { return ctx.Value(insistKey{}) == rt }
 
 // CheckOf returns c's CheckRedirect, or the rule that c applies for want of one.
 func CheckOf(c *http.Client) RedirectCheck {

@@ -1,0 +1,111 @@
+package redirect
+
+import (
+	"hash/maphash"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/steady/steady/internal/origin"
+)
+
+// passedDown is a request as it went to Next, but for its header's fields.
+// Those are kept apart, so that the compiler can leave them on the stack.
+type passedDown struct {
+	header http.Header // the map itself, which may have been edited since
+	user   *url.Userinfo
+	query  string
+}
+
+type field struct {
+	name   string
+	values []string
+}
+
+func appendFields(fields []field, header http.Header) []field {
+	for name, values := range header {
+		fields = append(fields, field{name, values})
+	}
+	return fields
+}
+
+// credentialAdded names a credential that middleware below t put on resp's request, or returns "".
+// It overlooks those that the redirect layers below t take off, or refuse the hop for, themselves.
+func (t *Transport) credentialAdded(resp *http.Response, passed passedDown, fields []field, below []*state) string {
+	sent := resp.Request
+	for name, values := range sent.Header {
+		if !t.isCredential(name) || slices.ContainsFunc(below, func(s *state) bool { return s.owner.isCredential(name) }) {
+			continue
+		}
+		var added bool
+		if strings.EqualFold(name, "Cookie") {
+			added = cookieAdded(values, valuesOf(fields, name), resp)
+		} else {
+			added = valueAdded(values, valuesOf(fields, name)) || setInPlace(passed.header, fields, name)
+		}
+		if added || len(values) > 0 && hash(values[0]) == t.lastAdded.Load() {
+			return "the header " + name
+		}
+	}
+	if sent.URL == nil {
+		return ""
+	}
+	if user := sent.URL.User.String(); len(below) == 0 && user != "" && user != passed.user.String() {
+		return "the URL's user and password"
+	}
+	query, _ := url.ParseQuery(passed.query)
+	for name, values := range sent.URL.Query() {
+		if origin.IsCredential(name) && valueAdded(values, query[name]) {
+			return "a query parameter"
+		}
+	}
+	return ""
+}
+
+// rememberAdded lets t know the middleware's credential when it comes from above as well,
+// as it does on a Response.Request that the caller sends again.
+func (t *Transport) rememberAdded(sent http.Header, fields []field) {
+	for name, values := range sent {
+		passed := slices.ContainsFunc(fields, func(f field) bool { return strings.EqualFold(f.name, name) })
+		if !passed && len(values) > 0 && values[0] != "" && t.isCredential(name) {
+			t.lastAdded.Store(hash(values[0]))
+		}
+	}
+}
+
+var hashSeed = maphash.MakeSeed()
+
+func hash(value string) uint64 { return maphash.String(hashSeed, value) }
+
+func valuesOf(fields []field, name string) (values []string) {
+	for _, f := range fields {
+		if strings.EqualFold(f.name, name) {
+			values = append(values, f.values...)
+		}
+	}
+	return values
+}
+
+func valueAdded(sent, passed []string) bool {
+	return slices.ContainsFunc(sent, func(value string) bool { return value != "" && !slices.Contains(passed, value) })
+}
+
+// setInPlace finds a value that was set again. Middleware that edits in place has
+// left the same one there if the caller uses a request twice.
+func setInPlace(header http.Header, fields []field, name string) bool {
+	now := header[name]
+	return slices.ContainsFunc(fields, func(f field) bool {
+		return f.name == name && len(f.values) > 0 && len(now) > 0 && &f.values[0] != &now[0]
+	})
+}
+
+// cookieAdded overlooks what the retry layer does: to a request that has cookies it
+// adds those that a retried response set, and they stand in the final response too.
+func cookieAdded(sent, passed []string, resp *http.Response) bool {
+	known := splitCookies(passed)
+	return slices.ContainsFunc(splitCookies(sent), func(pair string) bool {
+		retried := len(passed) > 0 && holds(resp.Cookies(), pair)
+		return !retried && !slices.Contains(known, pair)
+	})
+}
