@@ -96,3 +96,15 @@ func TestHowTheEndOfABodyIsJudged(t *testing.T) {
 		})
 	}
 }
+
+func TestATLSBodyWithoutLengthOrCloseNotifyNeedsOtherProof(t *testing.T) {
+	server := Script(t, TLS, func(c *Conn) {
+		c.Request()
+		c.Send("HTTP/1.0 200 OK\r\n\r\n" + string(small))
+		_ = c.Raw.Close()
+	})
+	_, client := steadyClient(t)
+	WantIs(t, fetch(t, server.URL, download.Options{Client: client}, nil), fault.ErrNoCloseNotify)
+	_ = fetch(t, server.URL, download.Options{Client: client, Size: 1000}, small)
+	_ = fetch(t, server.URL, download.Options{Client: client, SHA256: sum(small)}, small)
+}

@@ -254,18 +254,18 @@ func TestRedirectsReplaceADefaultPolicyButNeverLoosenOneThatWasSet(t *testing.T)
 func TestCredentialsDoNotFollowARedirectToAnotherHost(t *testing.T) {
 	header := http.Header{"Authorization": {"a"}, "private-token": {"b"}, "X-Api-Key": {"c"}, "X-Tenant": {"d"}}
 	for _, client := range []*http.Client{nil, {Transport: Base()}} {
-		_ = fetch(t, toMirror(t, "Authorization"), download.Options{Client: client, Header: header}, small)
+		_ = fetch(t, toMirror(t, "Authorization", "Private-Token", "X-Api-Key"), download.Options{Client: client, Header: header}, small)
 	}
 	s, checked := steadyClient(t)
 	s.Redirect.SensitiveHeaders = []string{"x-tenant"}
 	for _, client := range []*http.Client{checked, {Transport: s}} {
-		_ = fetch(t, toMirror(t, "Authorization", "X-Tenant"), download.Options{Client: client, Header: header}, small)
+		_ = fetch(t, toMirror(t, "Authorization", "Private-Token", "X-Tenant"), download.Options{Client: client, Header: header}, small)
 	}
 }
 
 func TestARequestThatMiddlewareMakesKeepsItsOwnRetriesCapAndPolicy(t *testing.T) {
 	s, tokens := steadyClient(t)
-	s.Capped.MaxBody, s.Retry.Policy.BaseDelay = 10, time.Microsecond
+	s.Capped.MaxBody, s.Retry.BaseDelay = 10, time.Microsecond
 	flaky, huge, moved := Start(t, Plain, inTurn(status(503), Say("token")).serve).URL, Start(t, Plain, serve(small, "")).URL, toMirror(t)
 	client := &http.Client{Transport: RoundTripFunc(func(req *http.Request) (*http.Response, error) {
 		Want(t, 200, "token")(tokens.Do(Get(req.Context(), flaky)))
