@@ -9,7 +9,7 @@ import (
 )
 
 // originPool is the pool's state for one origin. It exists only while the origin
-// has a connection, a dial or a waiter.
+// has a connection, a dial or a request.
 //
 // A slot is taken from the start of a dial until the socket is closed, whatever the
 // protocol, unless the connection has been draining for too long.
@@ -63,7 +63,7 @@ func (t *Transport) dispatch(p *originPool, now time.Time) {
 		}
 		t.startDial(w, now)
 	}
-	if p.conns.len == 0 && p.resending == 0 && t.origins[p.origin] == p {
+	if p.conns.len == 0 && p.users == 0 && p.resending == 0 && t.origins[p.origin] == p {
 		p.watch.stop()
 		delete(t.origins, p.origin)
 		if len(t.origins) == 0 {
