@@ -36,6 +36,8 @@ var pairings = []pairing{
 	}},
 	{"the pool alone", []load{smallGET}, func(t *traffic) (contender, contender) { return t.poolAlone(ours), t.stock() }},
 	{"Transport.Timeout", []load{smallGET}, withHeadTimeout(func(t *steady.Transport) { t.Timeout = time.Minute })},
+	{"AttemptTimeout", []load{smallGET}, withHeadTimeout(func(t *steady.Transport) { t.Retry.AttemptTimeout = time.Minute })},
+	{"HedgeAfter", []load{smallGET}, withHeadTimeout(func(t *steady.Transport) { t.Retry.HedgeAfter = time.Minute })},
 	{"Wrap over http.Transport", []load{smallGET.withFloor(0.98), largeGET}, overStock(steady.Wrap)},
 	{"redirect over http.Transport", []load{smallGET}, overStock(redirect.New)},
 	{"capped over http.Transport", []load{smallGET}, overStock(capped.New)},

@@ -11,6 +11,8 @@ import (
 	"os"
 	"regexp"
 	"time"
+
+	"github.com/steady/steady/internal/testing/testorigin"
 )
 
 var (
@@ -35,6 +37,8 @@ func main() {
 		err = runDownload(flag.Args())
 	case "servers":
 		err = runServers(flag.Arg(0), flag.Arg(1))
+	case "replicas":
+		err = runReplicas(testorigin.Protocol(flag.Arg(0)), behaviour(flag.Arg(1)), behaviour(flag.Arg(2)))
 	default:
 		err = run()
 	}
@@ -94,6 +98,7 @@ type bench struct {
 
 func (b *bench) tables() []table {
 	return []table{
+		b.replicaTable("http1", "HTTP/1.1 with TLS", testorigin.TLS), b.replicaTable("http2", "HTTP/2", testorigin.HTTP2),
 		b.http2Table(nginxServer), b.http2Table(goServer),
 		b.http1Table(), b.interfaceTable(), b.downloadTable(),
 	}

@@ -1,9 +1,6 @@
 package main
 
 import (
-	"crypto/tls"
-	"io"
-	"log"
 	"net"
 	"net/http"
 	"strconv"
@@ -36,7 +33,7 @@ func runServers(nginxPlain, nginxHTTP2 string) error {
 		return scheme + "://" + l.Addr().String()
 	}
 	handler := goHandler()
-	plain, http2 := serve(listeners[0], testorigin.Plain, &http.Server{Handler: handler}), serve(listeners[1], testorigin.HTTP2, &http.Server{Handler: handler})
+	plain, http2 := testorigin.Serve(listeners[0], testorigin.Plain, handler).URL, testorigin.Serve(listeners[1], testorigin.HTTP2, handler).URL
 	<-daemon.Ready(serverURLs{
 		Go:        map[testorigin.Protocol]string{testorigin.Plain: plain, testorigin.HTTP2: http2},
 		Distant:   map[server]string{nginxServer: relayTo(nginxHTTP2, listeners[2], delayed), goServer: relayTo(http2, listeners[3], delayed)},
@@ -45,24 +42,8 @@ func runServers(nginxPlain, nginxHTTP2 string) error {
 	return nil
 }
 
-// serve runs s on l for the life of the process, and returns its URL.
-func serve(l net.Listener, p testorigin.Protocol, s *http.Server) string {
-	scheme := "https://"
-	switch p {
-	case testorigin.Plain:
-		scheme = "http://"
-	case testorigin.TLS:
-		l = tls.NewListener(l, testorigin.ServerTLS("http/1.1"))
-	case testorigin.HTTP2:
-		l = tls.NewListener(l, testorigin.ServerTLS("h2"))
-	}
-	s.ErrorLog = log.New(io.Discard, "", 0) // Clients abandon handshakes as a matter of course.
-	go func() { log.Fatal(s.Serve(l)) }()
-	return scheme + l.Addr().String()
-}
-
 // goHandler answers as nginx does, and also plays the slow upstream.
-func goHandler() http.Handler {
+func goHandler() http.HandlerFunc {
 	answer := func(body []byte, repeats int, fields ...field) http.HandlerFunc {
 		header := http.Header{"Server": {"Go"}, "Content-Type": {"application/json"}, "Content-Length": {strconv.Itoa(len(body) * repeats)}}
 		for _, f := range fields {
@@ -94,5 +75,5 @@ func goHandler() http.Handler {
 		time.Sleep(35 * time.Millisecond)
 		small(w, r)
 	})
-	return mux
+	return mux.ServeHTTP
 }
