@@ -32,7 +32,8 @@ func FreeAddresses(n int) ([]string, error) {
 	for failures := 0; len(addresses) < n; {
 		listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", lowestPort+rand.IntN(ports)))
 		if err != nil {
-			if failures++; failures == mostFailures {
+			failures++
+			if failures == mostFailures {
 				return nil, err
 			}
 			continue
@@ -79,6 +80,9 @@ func Start(command []string, logPath, address string) (*Process, error) {
 		}
 	}
 }
+
+// Signal sends sig to the process.
+func (p *Process) Signal(sig os.Signal) error { return p.cmd.Process.Signal(sig) }
 
 // Kill ends the process without warning, and waits for it.
 func (p *Process) Kill() {

@@ -5,15 +5,14 @@ package nginx
 import (
 	"cmp"
 	"crypto/sha256"
-	"crypto/x509"
 	"encoding/hex"
-	"encoding/pem"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/steady/steady/internal/testing/daemon"
 	"github.com/steady/steady/internal/testing/testorigin"
@@ -69,19 +68,14 @@ func Start(dir string, config Config) (*Server, error) {
 			return nil, err
 		}
 	}
-	identity := testorigin.ServerTLS().Certificates[0]
-	key, err := x509.MarshalPKCS8PrivateKey(identity.PrivateKey)
+	certificate, _, err := daemon.WriteCertificate(dir)
 	s := &Server{
 		URL:  map[testorigin.Protocol]string{testorigin.Plain: "http://" + at[0], testorigin.TLS: "https://" + at[1], testorigin.HTTP2: "https://" + at[2]},
-		Root: filepath.Join(dir, "www"), Certificate: filepath.Join(dir, "cert.pem"), dir: dir, address: at[2],
+		Root: filepath.Join(dir, "www"), Certificate: certificate, dir: dir, address: at[2],
 		command: slices.Concat(config.Launcher, []string{program, "-e", "stderr", "-p", dir, "-c", "nginx.conf"}),
 	}
-	write := func(name string, data []byte) error { return os.WriteFile(filepath.Join(dir, name), data, 0o600) }
-	if err := cmp.Or(err, os.MkdirAll(s.Root, 0o700),
-		write("cert.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: identity.Certificate[0]})),
-		write("key.pem", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})),
-		write("nginx.conf", fmt.Appendf(nil, template, config.HTTP, at[0], at[1], at[2], config.Locations)),
-	); err != nil {
+	conf := fmt.Appendf(nil, template, config.HTTP, at[0], at[1], at[2], config.Locations)
+	if err := cmp.Or(err, os.MkdirAll(s.Root, 0o700), os.WriteFile(filepath.Join(dir, "nginx.conf"), conf, 0o600)); err != nil {
 		return nil, err
 	}
 	return s, s.Restart()
@@ -101,6 +95,9 @@ func (s *Server) Kill() {
 	}
 }
 
+// Signal sends sig to nginx, which is one process.
+func (s *Server) Signal(sig os.Signal) error { return s.process.Signal(sig) }
+
 // AddRandomFile serves size bytes of noise under name, and returns their SHA-256 in hex.
 func (s *Server) AddRandomFile(name string, size int64) (string, error) {
 	file, err := os.Create(filepath.Join(s.Root, name))
@@ -109,5 +106,6 @@ func (s *Server) AddRandomFile(name string, size int64) (string, error) {
 	}
 	digest := sha256.New()
 	_, err = io.CopyN(io.MultiWriter(file, digest), rand.NewChaCha8([32]byte{}), size)
-	return hex.EncodeToString(digest.Sum(nil)), cmp.Or(err, file.Sync(), file.Close())
+	settled := time.Now().Add(-time.Hour) // The validators of a file from this very second prove nothing.
+	return hex.EncodeToString(digest.Sum(nil)), cmp.Or(err, file.Sync(), file.Close(), os.Chtimes(file.Name(), settled, settled))
 }
