@@ -13,21 +13,26 @@ import (
 )
 
 // A fragment may use these packages without importing them, and these variables without declaring them.
-var packages = strings.Fields(`context errors fmt io log log/slog net/http time crypto/tls
-	golang.org/x/oauth2 go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp
+var packages = strings.Fields(`context errors fmt io log log/slog net net/http net/http/httptrace net/netip os strconv strings time crypto/tls
+	code.dny.dev/ssrf golang.org/x/oauth2 go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp
 	github.com/steady/steady github.com/steady/steady/pool github.com/steady/steady/retry
 	github.com/steady/steady/redirect github.com/steady/steady/capped github.com/steady/steady/download`)
 
 const variables = `ctx context.Context, transport *steady.Transport, client *http.Client, req *http.Request,
 	resp *http.Response, err error, url, sum string, tokens oauth2.TokenSource`
 
-var goBlock = regexp.MustCompile("(?s)```go\n(.*?)```")
+var (
+	goBlock      = regexp.MustCompile("(?s)```go\n(.*?)```")
+	declarations = regexp.MustCompile(`(?m)^func [(\w]`) // A fragment with none is statements.
+)
 
 func asProgram(code string) string {
 	if strings.HasPrefix(code, "package ") {
 		return code
 	}
-	code = fmt.Sprintf("func _(%s) error {\n{\n%s}\nreturn nil\n}\n", variables, code)
+	if !declarations.MatchString(code) {
+		code = fmt.Sprintf("func _(%s) error {\n{\n%s}\nreturn nil\n}\n", variables, code)
+	}
 	for _, importPath := range packages {
 		if regexp.MustCompile(`[^.\w]` + path.Base(importPath) + `\.[A-Z]`).MatchString(code) {
 			code = fmt.Sprintf("import %q\n%s", importPath, code)

@@ -18,19 +18,40 @@ import (
 )
 
 func main() {
-	for _, scene := range []struct {
-		title string
-		play  func(*http.Client) string
-	}{
-		{"A 503 with Retry-After: 1", busyOnce},
-		{"A redirect to another host, with a token in X-Api-Key", redirectAway},
-		{"A body of 100 MiB", oversized},
-		{"100 callers at once", crowd},
-	} {
-		fmt.Println(scene.title)
-		fmt.Println("  net/http:", scene.play(&http.Client{Transport: &http.Transport{}}))
-		fmt.Println("  steady:  ", scene.play(steady.New().Client()))
+	for _, s := range scenes {
+		fmt.Println(s.title)
+		fmt.Println("  net/http:", s.play(stockClient))
+		fmt.Println("  steady:  ", s.play(steadyClient))
 	}
+}
+
+// newClient builds a client that dials with dialer.
+type newClient func(dialer *net.Dialer) *http.Client
+
+func stockClient(dialer *net.Dialer) *http.Client {
+	return &http.Client{Transport: &http.Transport{DialContext: dialer.DialContext}}
+}
+
+func steadyClient(dialer *net.Dialer) *http.Client {
+	transport := steady.New()
+	transport.Pool.Base.DialContext, transport.Pool.Base.Proxy = dialer.DialContext, nil
+	return transport.Client()
+}
+
+var scenes = []struct {
+	title string
+	play  func(newClient) string
+}{
+	{"A name with three replicas, of which the first is dead and drops every packet", deadReplica},
+	{"A 503 with Retry-After: 1", plain(busyOnce)},
+	{"A redirect to another host, with a token in X-Api-Key", plain(redirectAway)},
+	{"A body of 100 MiB", plain(oversized)},
+	{"100 callers at once", plain(crowd)},
+}
+
+// plain adapts a scene that needs no resolver of its own.
+func plain(play func(*http.Client) string) func(newClient) string {
+	return func(build newClient) string { return play(build(new(net.Dialer))) }
 }
 
 func busyOnce(client *http.Client) string {
@@ -109,7 +130,8 @@ func crowd(client *http.Client) string {
 	for i := range failures {
 		callers.Go(func() {
 			resp, err := client.Get(origin.URL)
-			if failures[i] = err; err == nil {
+			failures[i] = err
+			if err == nil {
 				resp.Body.Close()
 			}
 		})

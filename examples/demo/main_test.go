@@ -1,26 +1,29 @@
 package main
 
 import (
-	"net/http"
+	"runtime"
 	"strings"
 	"testing"
-
-	"github.com/steady/steady"
 )
 
-func TestEachSceneShowsTheDifference(t *testing.T) {
-	for _, scene := range []struct {
-		play        func(*http.Client) string
-		stock, ours string
-	}{
-		{busyOnce, "503", "200 OK"},
-		{redirectAway, `got "s3cret"`, "localhost is another host"},
-		{oversized, "all 100 MiB", "read 64 MiB, then"},
-		{crowd, "100 answers", "100 answers over 6 connections"},
-	} {
-		stock, ours := scene.play(&http.Client{Transport: &http.Transport{}}), scene.play(steady.New().Client())
-		if !strings.Contains(stock, scene.stock) || !strings.Contains(ours, scene.ours) {
-			t.Errorf("got %q and %q, want %q and %q", stock, ours, scene.stock, scene.ours)
-		}
+func wantDifference(t *testing.T, play func(newClient) string, wantStock, wantOurs string) {
+	t.Helper()
+	stock, ours := play(stockClient), play(steadyClient)
+	if !strings.Contains(stock, wantStock) || !strings.Contains(ours, wantOurs) {
+		t.Errorf("got %q and %q, want %q and %q", stock, ours, wantStock, wantOurs)
 	}
+}
+
+func TestEachSceneShowsTheDifference(t *testing.T) {
+	wantDifference(t, plain(busyOnce), "503", "200 OK")
+	wantDifference(t, plain(redirectAway), `got "s3cret"`, "localhost is another host")
+	wantDifference(t, plain(oversized), "all 100 MiB", "read 64 MiB, then")
+	wantDifference(t, plain(crowd), "100 answers", "100 answers over 6 connections")
+}
+
+func TestOnlySteadyGetsPastADeadReplica(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("a silent address needs Linux")
+	}
+	wantDifference(t, deadReplica, "0 of 3 calls", "3 of 3 calls")
 }
