@@ -110,23 +110,22 @@ func TestReverseProxy(t *testing.T) {
 }
 
 func TestConnectBidirectionalStreaming(t *testing.T) {
-	type text = wrapperspb.StringValue
 	const procedure = "/test.Shout/Shout"
-	server := Start(t, HTTP2, connect.NewBidiStreamHandler(procedure, func(_ context.Context, stream *connect.BidiStream[text, text]) error {
+	server := Start(t, HTTP2, connect.NewBidiStreamHandler(procedure, func(_ context.Context, stream *connect.BidiStream[message, message]) error {
 		for {
-			message, err := stream.Receive()
+			m, err := stream.Receive()
 			if err != nil {
 				stream.ResponseTrailer().Set("Said", "all")
 				return connect.NewError(connect.CodeAborted, errors.New("the end"))
 			}
-			if err := stream.Send(wrapperspb.String(strings.ToUpper(message.GetValue()))); err != nil {
+			if err := stream.Send(wrapperspb.String(strings.ToUpper(m.GetValue()))); err != nil {
 				return err
 			}
 		}
 	}).ServeHTTP)
 	_, client := newClient(t)
 	for _, options := range [][]connect.ClientOption{nil, {connect.WithGRPC()}} {
-		stream := connect.NewClient[text, text](client, server.URL+procedure, options...).CallBidiStream(t.Context())
+		stream := connect.NewClient[message, message](client, server.URL+procedure, options...).CallBidiStream(t.Context())
 		for _, word := range []string{"one", "two", "three"} {
 			WantIs(t, stream.Send(wrapperspb.String(word)), nil)
 			reply, err := stream.Receive()

@@ -34,7 +34,8 @@ func TestMain(m *testing.M) {
 			began = done
 		}
 	}})
-	if fmt.Print(began); err != nil {
+	fmt.Print(began)
+	if err != nil {
 		fmt.Print(err)
 		os.Exit(1)
 	}
@@ -73,9 +74,11 @@ func TestAGibibyteFromNginx(t *testing.T) {
 					if done < last {
 						t.Error("the download started again")
 					}
-					if last = done; done > gibibyte/3 && !restarted {
-						if restarted = true; server.Restart() != nil {
-							t.Error("nginx did not come back")
+					last = done
+					if done > gibibyte/3 && !restarted {
+						restarted = true
+						if err := server.Restart(); err != nil {
+							t.Error(err)
 						}
 					}
 				},

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"os"
+	"sync"
 	"testing"
 
 	"github.com/steady/steady"
@@ -11,6 +12,32 @@ import (
 	"github.com/steady/steady/internal/testing/nginx"
 	. "github.com/steady/steady/internal/testing/testorigin"
 )
+
+// besideStock runs test with a stock client and with one under Install, over each protocol.
+func besideStock(t *testing.T, test func(*testing.T, Protocol, *http.Client), protocols ...Protocol) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		_, installed := newClient(t)
+		for name, client := range map[string]*http.Client{"stock": {Transport: Base()}, "steady": installed} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				test(t, proto, client)
+			})
+		}
+	}, protocols...)
+}
+
+// together runs call from several goroutines at once, and fails the test for each error.
+func together(t *testing.T, callers int, call func(caller int) error) {
+	var running sync.WaitGroup
+	for caller := range callers {
+		running.Go(func() {
+			if err := call(caller); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	running.Wait()
+}
 
 func newClient(t *testing.T) (*steady.Transport, *http.Client) {
 	client := &http.Client{Transport: Base()}

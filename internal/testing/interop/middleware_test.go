@@ -21,42 +21,56 @@ import (
 
 var token = oauth2.StaticTokenSource(&oauth2.Token{AccessToken: "secret"})
 
-// tokenSites returns a server that redirects to the URL in its query, and
-// another under two names, which answer with the Authorization that they got.
-func tokenSites(t *testing.T) (home, otherPort, otherHost string) {
+// tokenServers returns a server that redirects to the URL in its query, and
+// another, which answer with the Authorization that they got.
+func tokenServers(t *testing.T) (home string, other *Server) {
 	show := func(w http.ResponseWriter, r *http.Request) {
-		if w.Header().Set("Location", r.URL.RawQuery); r.URL.RawQuery != "" {
+		if r.URL.RawQuery != "" {
+			w.Header().Set("Location", r.URL.RawQuery)
 			w.WriteHeader(302)
 			return
 		}
 		Say(r.Header.Get("Authorization"))(w, r)
 	}
-	otherPort = Start(t, Plain, show).URL
-	return Start(t, Plain, show).URL, otherPort, strings.Replace(otherPort, "127.0.0.1", "localhost", 1)
+	return Start(t, Plain, show).URL, Start(t, Plain, show)
 }
 
+func underAnotherName(s *Server) string { return strings.Replace(s.URL, "127.0.0.1", "localhost", 1) }
+
 func TestATokenFromAboveReachesNoOtherHostOrPortUnderAnyPolicy(t *testing.T) {
-	home, otherPort, otherHost := tokenSites(t)
+	home, other := tokenServers(t)
 	for _, bare := range []bool{false, true} {
 		for policy, statuses := range map[redirect.Policy][2]int{redirect.Never(): {302, 302}, redirect.SameHost(5): {200, 302}, redirect.AnyHost(5): {200, 200}} {
 			transport, client := newClient(t)
 			transport.Redirect.Policy = policy
-			if client.Transport = otelhttp.NewTransport(&oauth2.Transport{Source: token, Base: transport}); bare {
+			client.Transport = otelhttp.NewTransport(&oauth2.Transport{Source: token, Base: transport})
+			if bare {
 				client.CheckRedirect = nil
 			}
 			Want(t, 200, "Bearer secret")(client.Get(home))
-			Want(t, statuses[0], "")(client.Get(home + "?" + otherPort))
-			Want(t, statuses[1], "")(client.Get(home + "?" + otherHost))
+			Want(t, statuses[0], "")(client.Get(home + "?" + other.URL))
+			Want(t, statuses[1], "")(client.Get(home + "?" + underAnotherName(other)))
 		}
 	}
 }
 
-func TestATokenFromBelowReachesNoOtherHostUnderTheDefaultPolicy(t *testing.T) {
-	home, _, otherHost := tokenSites(t)
-	client := oauth2.NewClient(t.Context(), token)
-	defer steady.Install(client).CloseIdleConnections()
-	Want(t, 200, "Bearer secret")(client.Get(home + "?/"))
-	Want(t, 302, "")(client.Get(home + "?" + otherHost))
+func TestAnOAuth2ClientsRedirectSendsASecondServerNothing(t *testing.T) {
+	home, other := tokenServers(t)
+	for _, policy := range []redirect.Policy{redirect.SameHost(10), redirect.AnyHost(10)} {
+		client := oauth2.NewClient(t.Context(), token)
+		transport := steady.Install(client)
+		defer transport.CloseIdleConnections()
+		transport.Redirect.Policy = policy
+		Want(t, 200, "Bearer secret")(client.Get(home + "?/"))
+		for _, away := range []string{other.URL, underAnotherName(other)} {
+			refusal := redirect.Refusal(Want(t, 302, "")(client.Get(home + "?" + away)))
+			Equal(t, "the refusal is explained", refusal != nil, true)
+		}
+	}
+	Equal(t, "connections to the second server", other.Accepted(), 0)
+
+	// A stock client hands the token over, so the servers would have shown a leak.
+	Want(t, 200, "Bearer secret")(oauth2.NewClient(t.Context(), token).Get(home + "?" + other.URL))
 }
 
 func TestOtelhttpAboveSeesEachHopAndBelowEachAttempt(t *testing.T) {
@@ -78,7 +92,8 @@ func TestOtelhttpAboveSeesEachHopAndBelowEachAttempt(t *testing.T) {
 				otelhttp.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder))))
 		}
 		transport, client := newClient(t)
-		if transport.Retry.BaseDelay = time.Millisecond; below {
+		transport.Retry.BaseDelay = time.Millisecond
+		if below {
 			transport.Retry.Next = traced(transport.Pool)
 		} else {
 			client.Transport = traced(transport)

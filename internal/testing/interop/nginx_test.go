@@ -1,12 +1,12 @@
 package interop
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -37,7 +37,7 @@ func TestNginxSeesNoMoreConnectionsThanTheLimit(t *testing.T) {
 	eachPort(t, nginx.Config{HTTP: "http2_max_concurrent_streams 2;", Locations: `return 200 $connection;`}, func(t *testing.T, _ Protocol, url string, _ *nginx.Server) {
 		transport, client := newClient(t)
 		dialer := new(Dialer)
-		transport.Pool.Base.DialContext = dialer.DialContext
+		transport.Pool.Base.DialContext, transport.Pool.MaxConnections = dialer.DialContext, 6
 		serials := map[string]bool{}
 		for _, serial := range many(t, 100, 5, func() (*http.Response, error) { return client.Get(url) }) {
 			serials[serial] = true
@@ -50,18 +50,17 @@ func TestNginxSeesNoMoreConnectionsThanTheLimit(t *testing.T) {
 // many makes calls from several callers at once, and returns the bodies. Each must be a 200.
 func many(t *testing.T, callers, each int, call func() (*http.Response, error)) []string {
 	bodies := make([]string, callers*each)
-	var running sync.WaitGroup
-	for caller := range callers {
-		running.Go(func() {
-			for i := range each {
-				resp, err := call()
-				if bodies[caller*each+i], err = Text(resp, err); err != nil || resp.StatusCode != 200 {
-					t.Errorf("got %v, %v", resp, err)
-				}
+	together(t, callers, func(caller int) error {
+		for i := range each {
+			resp, err := call()
+			body, err := Text(resp, err)
+			if err != nil || resp.StatusCode != 200 {
+				return fmt.Errorf("got %v, %w", resp, err)
 			}
-		})
-	}
-	running.Wait()
+			bodies[caller*each+i] = body
+		}
+		return nil
+	})
 	return bodies
 }
 
