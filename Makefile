@@ -14,29 +14,30 @@ CLIENTS  ?= steady net/http retryablehttp
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
 
-demo: ## Show a stock client and steady against a misbehaving origin
+demo: ## Show a stock client and steady against a dead replica and misbehaving origins
 	@go -C examples run ./demo
 
 test: ## Run the tests of the library and the examples
 	go test $(RACE) ./...
 	go -C examples test $(RACE) ./...
 
-interop: ## Test against nginx, a proxy, an S3 server and other people's clients
+interop: ## Test against other people's servers, clients and SDKs; ARGS=-short skips a call of 80 s
 	go -C internal/testing/interop test -count=1 $(ARGS) ./...
 
 conformance: ## Send Go's own net/http tests through the pool, without and with -race
 	internal/testing/conformance/run
 	GOFLAGS=-race internal/testing/conformance/run
 
-fuzz: ## Fuzz the parser and the writer against net/http's, FUZZTIME each
+fuzz: ## Fuzz HTTP/1.1's parser and writer, and the HTTP/2 engine, FUZZTIME each
 	go test ./internal/wire -run '^$$' -fuzz FuzzResponse -fuzztime $(FUZZTIME)
 	go test ./internal/wire -run '^$$' -fuzz FuzzRequest -fuzztime $(FUZZTIME)
+	go test ./internal/http2 -run '^$$' -fuzz FuzzServerFrames -fuzztime $(FUZZTIME)
 
-soak: ## Put each of CLIENTS under faults for DURATION, through nginx and toxiproxy; ARGS=-race
+soak: ## Run both soaks for DURATION with each of CLIENTS, through nginx and toxiproxy; ARGS=-race
 	set -e; for client in $(CLIENTS); do \
 		go -C internal/testing/soak test -count=1 -v -timeout 0 $(ARGS) . -long -duration $(DURATION) -client $$client; done
 
-soak-short: ## Run a seeded soak of 10 seconds
+soak-short: ## Run both soaks for 10 seconds each
 	go -C internal/testing/soak test -count=1 -v $(RACE) .
 
 bench: ## Time steady beside its peers; ARGS=-list names the rows, ARGS='-only "http1: small"' picks some
