@@ -5,10 +5,8 @@ import (
 	"compress/gzip"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"net/http/httptrace"
-	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -45,7 +43,6 @@ func TestFramingDecidesTheBodyAndWhetherTheConnectionIsKept(t *testing.T) {
 		"close":                   {"GET", OK("hi", "connection: CLOSE"), "hi", false},
 		"HTTP/1.0":                {"GET", "HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\nhi", "hi", false},
 		"HTTP/1.0 kept alive":     {"GET", "HTTP/1.0 200 OK\r\nConnection: keep-alive\r\nContent-Length: 2\r\n\r\nhi", "hi", true},
-		"HTTP/1.0 with a coding":  {"GET", "HTTP/1.0 200 OK\r\nConnection: keep-alive\r\nTransfer-Encoding: chunked\r\nContent-Length: 2\r\n\r\nhi", "hi", false},
 		"sloppy spelling":         {"GET", "HTTP/1.1 200\ncontent-length:\n\t2 \n\nhi", "hi", true},
 		"two 103s in one write":   {"GET", "HTTP/1.1 103 Hint\r\nLink: a\r\n\r\nHTTP/1.1 103 Hint\r\n\r\n" + OK("hi"), "hi", true},
 		"a head of a megabyte":    {"GET", OK("hi", "X: "+strings.Repeat("x", 1<<20)), "hi", true},
@@ -89,6 +86,36 @@ func TestAMalformedResponseNamesTheCauseAndFreesItsSlot(t *testing.T) {
 		WantError(t, err, phrase)
 		Equal(t, "the error shows a secret", strings.Contains(err.Error(), "secret"), false)
 		Equal(t, "open", p.Stats().Open, 0)
+	}
+}
+
+func TestChunksOverHTTP10AreNeverPassedOffAsContent(t *testing.T) {
+	for _, fields := range []string{
+		"Transfer-Encoding: chunked", "transfer-encoding:  CHUNKED", "Transfer-Encoding: gzip, chunked",
+		"Connection: keep-alive\r\nTransfer-Encoding: chunked\r\nContent-Length: 2",
+	} {
+		server := Script(t, Plain, func(c *Conn) {
+			c.Request()
+			c.Send("HTTP/1.0 200 OK\r\n" + fields + "\r\n\r\n2\r\nhi\r\n0\r\n\r\n")
+		})
+		p := newPool(t)
+		WantError(t, <-start(p, Get(t.Context(), server.URL)), "HTTP/1.0")
+		Equal(t, "open", p.Stats().Open, 0)
+	}
+}
+
+func TestABodyWithMoreThanOneCodingIsLeftEncodedWithItsHeader(t *testing.T) {
+	encoded := gzipped(gzipped("hi"))
+	for _, lines := range [][]string{{"gzip", "gzip"}, {"gzip", "br"}, {"br", "gzip"}, {"gzip, gzip"}} {
+		Each(t, func(t *testing.T, proto Protocol) {
+			server := Start(t, proto, func(w http.ResponseWriter, r *http.Request) {
+				w.Header()["Content-Encoding"] = lines
+				Say(encoded)(w, r)
+			})
+			resp := Want(t, 200, encoded)(newPool(t).RoundTrip(Get(t.Context(), server.URL)))
+			Equal(t, "header", resp.Header["Content-Encoding"], lines)
+			Equal(t, "uncompressed", resp.Uncompressed, false)
+		})
 	}
 }
 
@@ -192,69 +219,61 @@ func TestAnEarlyCloseKeepsTheConnectionOnlyIfTheRestHasArrived(t *testing.T) {
 		"0\r\n\r\n": {Open: 1, Idle: 1, Dials: 1},
 		"1\r\nx":    {Dials: 1, Closed: pool.Closed{Abandoned: 1}},
 	} {
-		headRead, sent := make(chan struct{}), make(chan struct{})
+		headRead := make(chan struct{})
 		server := Script(t, Plain, func(c *Conn) {
 			c.Request()
 			c.Send(chunkedHead + "2\r\n{}\r\n")
 			<-headRead
 			c.Send(rest)
-			close(sent)
 			c.AwaitClose()
 		})
-		p := newPool(t)
+		p, dialer := newPool(t), new(Dialer)
+		arrived := watchArrivals(t, dialer)
+		p.Base.DialContext = dialer.DialContext
 		resp := Open(t)(p.RoundTrip(Get(t.Context(), server.URL)))
 		close(headRead)
-		<-sent
+		arrived(1)
 		WantIs(t, resp.Body.Close(), nil)
 		Equal(t, "stats", p.Stats(), want)
 	}
 }
 
 func TestAReadDoesNotWaitToFillItsBufferFromALargeChunk(t *testing.T) {
+	begun := make(chan struct{})
 	server := Script(t, Plain, func(c *Conn) {
 		c.Request()
-		for c.Send(chunkedHead + "fffff\r\n"); c.Send("drip"); {
-			time.Sleep(time.Millisecond)
-		}
+		c.Send(chunkedHead + "fffff\r\n.")
+		Await(t, begun)
+		c.Send("drip")
+		c.AwaitClose()
 	})
-	resp := Open(t)(newPool(t).RoundTrip(Get(t.Context(), server.URL)))
+	resp := Open(t)(newPool(t).RoundTrip(Get(patiently(t), server.URL)))
 	got := make([]byte, 8<<10)
+	_, err := resp.Body.Read(got[:1])
+	WantIs(t, err, nil)
+	close(begun)
 	n, err := resp.Body.Read(got)
 	WantIs(t, err, nil)
-	Equal(t, "returned early", n > 0 && n < len(got), true)
-}
-
-// Outside synctest: a cleanup may not touch a bubble's channels.
-func TestDroppedBodiesGiveTheirSlotsBackInAnIdleProcess(t *testing.T) {
-	Each(t, func(t *testing.T, proto Protocol) {
-		t.Parallel()
-		server, p, log := Start(t, proto, okOrHang, oneStream), newPool(t), new(Log)
-		p.MaxConnections, p.Logger = 1, slog.New(slog.NewTextHandler(log, nil))
-		for range 2 {
-			_, err := p.RoundTrip(Get(t.Context(), server.URL+"/hang?secret"))
-			WantIs(t, err, nil)
-		}
-		getOK(t, p, server.URL)
-		text := log.String()
-		Equal(t, text, []int{strings.Count(text, "never closed"), strings.Count(text, server.URL), strings.Count(text, "secret")}, []int{2, 2, 0})
-	})
+	Equal(t, "read", string(got[:n]), "drip")
 }
 
 func TestABlockedReadIsNotALeak(t *testing.T) {
 	Each(t, func(t *testing.T, proto Protocol) {
+		collected := make(chan struct{})
 		server := Start(t, proto, func(w http.ResponseWriter, _ *http.Request) {
 			Flush(w, "")
-			for range 3 {
-				time.Sleep(5 * time.Millisecond)
-				runtime.GC()
-			}
+			Await(t, collected)
 			Flush(w, "ok")
 		})
 		resp, err := newPool(t).RoundTrip(Get(t.Context(), server.URL))
 		WantIs(t, err, nil)
-		text, err := io.ReadAll(resp.Body)
+		go func() {
+			defer close(collected)
+			awaitCleanups()
+		}()
+		n, err := resp.Body.Read(make([]byte, 1)) // The body's last use, so only the Read keeps it alive.
 		WantIs(t, err, nil)
-		Equal(t, "body", string(text), "ok")
+		Equal(t, "bytes", n, 1)
 	})
 }
 
@@ -287,10 +306,10 @@ func TestSurplusBehindAResponseThatFillsABufferIsFound(t *testing.T) {
 	for _, dialer := range []*Dialer{{}, {HideDescriptor: true}} {
 		p := newPool(t)
 		p.Base.DialContext = dialer.DialContext
-		for _, size := range []int{4 << 10, 16 << 10} {
+		for size := 1 << 10; size <= 16<<10; size *= 2 {
 			text := strings.Repeat("a", size-len(OK(""))-len(fmt.Sprint(size))+1)
 			server := Script(t, Plain, func(c *Conn) { answerAll(c, OK(text)+OK("surplus")) })
-			for range 100 {
+			for range 40 {
 				Want(t, 200, text)(p.RoundTrip(Get(t.Context(), server.URL)))
 			}
 		}

@@ -6,8 +6,10 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	. "github.com/steady/steady/internal/testing/testorigin"
@@ -17,11 +19,11 @@ import (
 // stuckAt sets up a request that gets stuck at some stage, and calls reached when it has.
 type stuckAt func(t *testing.T, proto Protocol, p *pool.Transport, reached func()) (url string, body io.Reader)
 
-func handlerStage(body func() io.Reader, handler func(w http.ResponseWriter, r *http.Request)) stuckAt {
+// atServer gets stuck once the request's head has arrived.
+func atServer(body func() io.Reader) stuckAt {
 	return func(t *testing.T, proto Protocol, _ *pool.Transport, reached func()) (string, io.Reader) {
 		over := make(chan struct{})
-		server := Start(t, proto, func(w http.ResponseWriter, r *http.Request) {
-			handler(w, r)
+		server := Start(t, proto, func(http.ResponseWriter, *http.Request) {
 			reached()
 			<-over
 		})
@@ -57,13 +59,26 @@ var stages = map[string]stuckAt{
 			_, _ = io.Copy(io.Discard, c.Raw)
 		}).URL, nil
 	},
-	"writing": handlerStage(func() io.Reader { return Endless('x') }, func(http.ResponseWriter, *http.Request) {}),
-	"reading its own body": handlerStage(func() io.Reader {
+	"writing": atServer(func() io.Reader { return Endless('x') }),
+	"reading its own body": atServer(func() io.Reader {
 		r, _ := io.Pipe()
 		return r
-	}, func(http.ResponseWriter, *http.Request) {}),
-	"reading the head": handlerStage(noBody, func(http.ResponseWriter, *http.Request) {}),
-	"reading the body": handlerStage(noBody, func(w http.ResponseWriter, _ *http.Request) { Flush(w, "start") }),
+	}),
+	"reading the head": atServer(noBody),
+	"reading the body": func(t *testing.T, proto Protocol, _ *pool.Transport, _ func()) (string, io.Reader) {
+		return Start(t, proto, Hang).URL, nil
+	},
+}
+
+// sendAndRead calls reached, too, once the response's body has begun.
+func sendAndRead(p *pool.Transport, req *http.Request, reached func()) error {
+	resp, err := p.RoundTrip(req)
+	if err == nil {
+		_, _ = resp.Body.Read(make([]byte, 1))
+		go reached()
+	}
+	_, err = Text(resp, err)
+	return err
 }
 
 func TestCancellationAtEveryStageReturnsTheCause(t *testing.T) {
@@ -73,8 +88,9 @@ func TestCancellationAtEveryStageReturnsTheCause(t *testing.T) {
 				cause := errors.New("the caller's own cause")
 				ctx, cancel := context.WithCancelCause(t.Context())
 				p := newPool(t)
-				url, body := stage(t, proto, p, func() { time.AfterFunc(5*time.Millisecond, func() { cancel(cause) }) })
-				WantIs(t, <-start(p, NewRequest(ctx, "POST", url, body)), cause)
+				reached := func() { cancel(cause) }
+				url, body := stage(t, proto, p, reached)
+				WantIs(t, sendAndRead(p, NewRequest(ctx, "POST", url, body), reached), cause)
 			})
 		})
 	}
@@ -85,10 +101,11 @@ func TestRequestCancelIsHonouredAtEveryStage(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			Each(t, func(t *testing.T, proto Protocol) {
 				p, cancel := newPool(t), make(chan struct{})
-				url, body := stage(t, proto, p, sync.OnceFunc(func() { close(cancel) }))
+				reached := sync.OnceFunc(func() { close(cancel) })
+				url, body := stage(t, proto, p, reached)
 				req := NewRequest(t.Context(), "POST", url, body)
 				req.Cancel = cancel //nolint:staticcheck // http.Client sets it.
-				WantError(t, <-start(p, req), "request canceled")
+				WantError(t, sendAndRead(p, req, reached), "request canceled")
 			})
 		})
 	}
@@ -127,7 +144,8 @@ func TestCancelRightAfterAFinishedRequestHarmsNoOther(t *testing.T) {
 				for range 100 {
 					ctx, cancel := context.WithCancel(t.Context())
 					text, err := Text(p.RoundTrip(Post(ctx, server.URL, "x")))
-					if cancel(); text != "ok" || err != nil {
+					cancel()
+					if text != "ok" || err != nil {
 						t.Errorf("got %q, %v", text, err)
 					}
 				}
@@ -139,46 +157,58 @@ func TestCancelRightAfterAFinishedRequestHarmsNoOther(t *testing.T) {
 }
 
 func TestCloseWakesABlockedReadAndMayBeRepeated(t *testing.T) {
-	Each(t, func(t *testing.T, proto Protocol) {
-		resp := Open(t)(newPool(t).RoundTrip(Get(t.Context(), Start(t, proto, Hang).URL)))
-		_, err := io.ReadFull(resp.Body, make([]byte, len("start")))
-		WantIs(t, err, nil)
-		time.AfterFunc(5*time.Millisecond, func() { _ = resp.Body.Close() })
-		_, err = resp.Body.Read(make([]byte, 1))
+	eachBubble(t, func(t *testing.T, proto Protocol) {
+		server, base := ScriptInMemory(t, proto, func(c *Conn) {
+			for r := c.Responder(proto); r.Next(); {
+				r.Begin(200)
+			}
+		})
+		resp := Open(t)(over(t, base).RoundTrip(Get(t.Context(), server.URL)))
+		time.AfterFunc(time.Second, func() { _ = resp.Body.Close() })
+		_, err := resp.Body.Read(make([]byte, 1))
 		WantError(t, err, "closed")
 		WantIs(t, resp.Body.Close(), nil)
 	})
 }
 
-// lingering stays readable for a while after Close has sent TLS's alert.
-type lingering struct{ net.Conn }
-
-func (c lingering) Close() error {
-	time.Sleep(20 * time.Millisecond)
-	return c.Conn.Close()
+func TestARequestThatIsCanceledBeforeItIsWrittenIsNotSent(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		server, p := Start(t, proto, Say("ok")), newPool(t)
+		getOK(t, p, server.URL)
+		ctx, cancel := context.WithCancel(t.Context())
+		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: func(string) { cancel() }})
+		WantIs(t, <-start(p, Post(ctx, server.URL, "x")), context.Canceled)
+		getOK(t, p, server.URL)
+		Equal(t, "connections, requests", []int{server.Accepted(), server.Requests()}, []int{1, 2})
+	})
 }
 
-func TestAnEndThatOurOwnCloseProvokedIsNotTakenForWhole(t *testing.T) {
+// lingering stays readable after Close has sent TLS's alert, until the server closes.
+type lingering struct{ net.Conn }
+
+func (lingering) Close() error { return nil }
+
+func TestAnEndThatOurOwnCloseProvokedIsNotTakenForTheResponses(t *testing.T) {
 	for name, c := range map[string]struct{ before, after string }{
 		"until the close": {"HTTP/1.0 200 OK\r\n\r\npart", ""},
 		"chunks":          {chunkedHead + "4\r\npart\r\n", "0\r\n\r\n"},
 		"no head yet":     {"", OK("")},
 	} {
 		t.Run(name, func(t *testing.T) {
-			ctx, cancel := context.WithCancel(t.Context())
-			server := Script(t, TLS, func(conn *Conn) {
-				conn.Request()
-				conn.Send(c.before)
-				time.AfterFunc(10*time.Millisecond, cancel)
-				conn.AwaitClose()
-				conn.Send(c.after)
+			synctest.Test(t, func(t *testing.T) {
+				server, base := ScriptInMemory(t, TLS, func(conn *Conn) {
+					conn.Request()
+					conn.Send(c.before)
+					conn.AwaitClose()
+					conn.Send(c.after)
+				})
+				connect := base.DialContext
+				base.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+					conn, err := connect(ctx, network, address)
+					return lingering{conn}, err
+				}
+				WantIs(t, <-start(over(t, base), Get(within(t, time.Second), server.URL)), context.DeadlineExceeded)
 			})
-			p := newPool(t)
-			p.Base.DialContext = func(_ context.Context, network, address string) (net.Conn, error) {
-				conn, err := net.Dial(network, address)
-				return lingering{conn}, err
-			}
-			WantIs(t, <-start(p, Get(ctx, server.URL)), context.Canceled)
 		})
 	}
 }

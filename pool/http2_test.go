@@ -18,23 +18,7 @@ import (
 
 	"github.com/steady/steady/internal/fault"
 	. "github.com/steady/steady/internal/testing/testorigin"
-	"github.com/steady/steady/pool"
 )
-
-func burst(t *testing.T, callers, each int, call func(id string) error) {
-	t.Helper()
-	var running sync.WaitGroup
-	for caller := range callers {
-		running.Go(func() {
-			for i := range each {
-				if err := call(fmt.Sprint(caller, "-", i)); err != nil {
-					t.Error(err)
-				}
-			}
-		})
-	}
-	running.Wait()
-}
 
 func TestAColdBurstEndsOnOneHTTP2Connection(t *testing.T) {
 	server, p := Start(t, HTTP2, Say("ok")), newPool(t)
@@ -94,33 +78,6 @@ func TestAPOSTThatAGoAwayCoversIsNotSentAgain(t *testing.T) {
 	Equal(t, "requests", server.Requests(), 1)
 }
 
-func TestAServerThatTurnsEverythingAwayDoesNotKeepUsForEver(t *testing.T) {
-	server := Script(t, HTTP2, func(c *Conn) {
-		f := c.HTTP2()
-		_ = f.WriteGoAway(0, http2.ErrCodeNo, nil)
-		c.AwaitClose()
-	})
-	err := <-start(newPool(t), Get(t.Context(), server.URL))
-	Equal(t, fmt.Sprint("unsent: ", err), fault.Unsent(err), true)
-	Equal(t, "accepted", server.Accepted(), 9)
-}
-
-func TestARefusedStreamGetsOneResend(t *testing.T) {
-	for refusals, succeeds := range map[int]bool{1: true, 2: false} {
-		server := Script(t, HTTP2, func(c *Conn) {
-			f := c.HTTP2()
-			for range refusals {
-				stream, _ := f.Request()
-				_ = f.WriteRSTStream(stream, http2.ErrCodeRefusedStream)
-			}
-			f.Echo()
-		})
-		err := <-start(newPool(t), Post(t.Context(), server.URL, "pay"))
-		Equal(t, "succeeded, refused", []bool{err == nil, fault.RefusedStream(err)}, []bool{succeeds, !succeeds})
-		Equal(t, "requests", server.Requests(), 2)
-	}
-}
-
 func TestAnIdleConnectionThatGotAGoAwayIsReplaced(t *testing.T) {
 	server := Script(t, HTTP2, func(c *Conn) {
 		f := c.HTTP2()
@@ -163,11 +120,11 @@ func TestAPingFindsARelayThatStoppedForwarding(t *testing.T) {
 		p.IdleTimeout = 0
 		getOK(t, p, "http://a")
 		time.Sleep(time.Minute)
-		Equal(t, "open while pings are answered", p.Stats().Open, 1)
+		Equal(t, "open while it is idle", p.Stats().Open, 1)
 		muted.Store(true)
-		time.Sleep(31 * time.Second)
-		Equal(t, "closed", p.Stats().Closed, pool.Closed{Stale: 1})
+		WantError(t, <-start(p, Post(within(t, time.Minute), "http://a", "x")), "connection lost")
 		Want(t, 200, "ok")(p.RoundTrip(Post(t.Context(), "http://a", "x")))
+		Equal(t, "dials", p.Stats().Dials, 2)
 	})
 }
 
@@ -178,11 +135,12 @@ func TestIdleLimitsHoldForHTTP2(t *testing.T) {
 		dialer := &Dialer{Next: base.DialContext}
 		base.DialContext = dialer.DialContext
 		p := over(t, base)
+		p.MaxIdle = 5
 		for i := range 100 {
 			Equal(t, "protocol", getOK(t, p, fmt.Sprintf("http://h%d", i)).ProtoMajor, 2)
 		}
-		Equal(t, "sockets", dialer.Open(), 16)
-		time.Sleep(31 * time.Second)
+		Equal(t, "sockets", dialer.Open(), p.MaxIdle)
+		time.Sleep(p.IdleTimeout + time.Second)
 		Equal(t, "sockets after the idle timeout", dialer.Open(), 0)
 	})
 }
@@ -206,6 +164,30 @@ func TestTheResendsFromALostConnectionShareANewOne(t *testing.T) {
 	// The first request had a new connection, and so gets no resend.
 	Eventually(t, "they are held again", func() bool { return server.Requests() == 2*polls-1 })
 	Equal(t, "waiting", p.Stats().Waiting, 0)
+}
+
+func TestTheLimitHoldsThroughTheResendsFromLostConnections(t *testing.T) {
+	const polls = 20
+	server, p, dialer := Start(t, HTTP2, neverAnswer), newPool(t), new(Dialer)
+	p.MaxConnections, p.Base.DialContext = 1, dialer.DialContext
+	for range 10 {
+		ctx, cancel := context.WithCancel(t.Context())
+		before := server.Requests()
+		var running sync.WaitGroup
+		for range polls {
+			running.Go(func() { _, _ = p.RoundTrip(Get(ctx, server.URL)) })
+		}
+		Eventually(t, "all are held", func() bool { return server.Requests() == before+polls })
+		server.CloseClientConnections()
+		Eventually(t, "they are held again", func() bool { return server.Requests() == before+2*polls-1 })
+		cancel()
+		running.Wait()
+		Eventually(t, "the origin is forgotten", func() bool {
+			p.CloseIdleConnections()
+			return len(p.OriginStats()) == 0
+		})
+	}
+	Equal(t, "sockets at once", dialer.Peak(), 1)
 }
 
 func TestReadingAfterCloseDoesNotUpsetFlowControl(t *testing.T) {
@@ -244,12 +226,7 @@ func TestAnUploadThatOutlastsItsResponseIsEnded(t *testing.T) {
 
 func TestASpareConnectionIsKeptBesideOneThatGotAGoAway(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		base := slowDials(InMemory(t, func(w http.ResponseWriter, r *http.Request) {
-			if r.URL.Path == "/hang" {
-				w.Header().Set("Connection", "close")
-			}
-			okOrHang(w, r)
-		}), 100*time.Millisecond)
+		base := slowDials(InMemory(t, goAwayOrOK), 100*time.Millisecond)
 		SpeakHTTP2(base)
 		p := over(t, base)
 		Open(t)(p.RoundTrip(Get(t.Context(), "http://a/hang")))

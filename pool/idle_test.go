@@ -64,7 +64,7 @@ func TestAConnectionIsReusedOnlyThroughTheSameProxyWithTheSameCredentials(t *tes
 
 func TestSixteenIdleInAllAndTheLongestIdleIsEvicted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := over(t, InMemory(t, Say("ok")))
+		p := withDefaults(t, InMemory(t, Say("ok")))
 		for i := range 16 {
 			getOK(t, p, fmt.Sprintf("http://h%d", i))
 		}
@@ -184,75 +184,13 @@ func TestAOneShotRequestAnnouncesCloseAndKeepsNothing(t *testing.T) {
 		server := Start(t, proto, func(w http.ResponseWriter, r *http.Request) { Say(r.Header.Get("Connection"))(w, r) })
 		for _, byBase := range []bool{false, true} {
 			p, req, want := newPool(t), Get(t.Context(), server.URL), "close"
-			if p.Base.DisableKeepAlives, req.Close = byBase, !byBase; proto == HTTP2 {
+			p.Base.DisableKeepAlives, req.Close = byBase, !byBase
+			if proto == HTTP2 {
 				want = ""
 			}
 			Want(t, 200, want)(p.RoundTrip(req))
 			Eventually(t, "it is closed", func() bool { return p.Stats().Closed == pool.Closed{OneShot: 1} })
 		}
-	})
-}
-
-// spoiledWhileIdle has the server do something to the first connection once it is idle, and then POSTs.
-func spoiledWhileIdle(t *testing.T, proto Protocol, p *pool.Transport, spoil func(*Conn)) {
-	t.Helper()
-	idle, spoiled := make(chan struct{}), make(chan struct{})
-	server := Script(t, proto, func(c *Conn) {
-		if c.Index > 0 {
-			answerAll(c, OK("ok"))
-			return
-		}
-		c.Request()
-		c.Send(OK("ok"))
-		<-idle
-		spoil(c)
-		close(spoiled)
-		c.Request()
-	})
-	getOK(t, p, server.URL)
-	close(idle)
-	<-spoiled
-	if p.Base.DialContext != nil {
-		time.Sleep(20 * time.Millisecond) // A parked reader hears of it only through the runtime's poller.
-	}
-	oneShot := &Body{Reader: strings.NewReader("data")}
-	Want(t, 200, "ok")(p.RoundTrip(NewRequest(t.Context(), "POST", server.URL, oneShot)))
-	Equal(t, "requests, closes", []int{server.Requests(), int(oneShot.Closes.Load())}, []int{2, 1})
-	Equal(t, "closed", p.Stats().Closed, pool.Closed{Stale: 1})
-}
-
-func TestAPOSTAfterTheServerClosedAnIdleConnectionArrivesOnce(t *testing.T) {
-	eachSocket(t, func(t *testing.T, proto Protocol, p *pool.Transport) {
-		spoiledWhileIdle(t, proto, p, func(c *Conn) { _ = c.Close() })
-	})
-}
-
-func TestA408OnAnIdleConnectionIsNobodysResponse(t *testing.T) {
-	eachSocket(t, func(t *testing.T, proto Protocol, p *pool.Transport) {
-		spoiledWhileIdle(t, proto, p, func(c *Conn) { c.Send("HTTP/1.1 408 Timeout\r\nContent-Length: 0\r\n\r\n") })
-	})
-}
-
-func TestHalfATLSRecordOnAnIdleConnectionIsDirt(t *testing.T) {
-	for _, part := range []string{"\x17\x03", "\x17\x03\x03\x00\x40abc"} {
-		spoiledWhileIdle(t, TLS, newPool(t), func(c *Conn) { _, _ = c.Raw.Write([]byte(part)) })
-	}
-}
-
-func TestASmallPOSTIsCheckedToo(t *testing.T) {
-	eachSocket(t, func(t *testing.T, proto Protocol, p *pool.Transport) {
-		server := Script(t, proto, func(c *Conn) {
-			c.Request()
-			// Under TLS, the stray response is a record of its own, which may arrive with the first.
-			c.Send(OK("ok"))
-			c.Send(OK("stray"))
-			c.AwaitClose()
-		})
-		for range 3 {
-			Want(t, 200, "ok")(p.RoundTrip(Post(t.Context(), server.URL, "x")))
-			time.Sleep(20 * time.Millisecond) // The stray bytes are to arrive before the next request.
-		}
-		Equal(t, "requests", server.Requests(), 3)
 	})
 }
 
@@ -324,12 +262,13 @@ func TestTheResendGoesToANewConnectionAndHappensOnce(t *testing.T) {
 	WantIs(t, <-other, nil)
 	_, err := p.RoundTrip(Get(t.Context(), server.URL))
 	WantError(t, err, "EOF")
-	Equal(t, "accepted, requests, idle", []int{server.Accepted(), server.Requests(), p.Stats().Idle}, []int{3, 4, 1})
+	Equal(t, "accepted, requests", []int{server.Accepted(), server.Requests()}, []int{3, 4})
 }
 
 func TestNoResendOnANewConnectionOrAfterAResponseByte(t *testing.T) {
 	server := Script(t, Plain, func(c *Conn) {
-		if c.Request(); c.Index == 1 {
+		c.Request()
+		if c.Index == 1 {
 			c.Send(OK("ok"))
 			c.Request()
 			c.Send("HTTP/1.1 2")

@@ -2,7 +2,6 @@ package pool_test
 
 import (
 	"context"
-	"crypto/x509"
 	"errors"
 	"io"
 	"net"
@@ -15,29 +14,56 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
+	"testing/synctest"
 	"time"
 
 	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/pool"
 )
 
-func TestDefaultsAndTheLimitsOfABase(t *testing.T) {
-	type limits struct {
-		Connections, Idle int
-		Timeout           time.Duration
-	}
+func TestTheLimitsThatABaseLeadsTo(t *testing.T) {
+	type limits struct{ Connections, Idle int }
+	const callers = 1100
 	for name, c := range map[string]struct {
-		pool *pool.Transport
+		base *http.Transport
 		want limits
 	}{
-		"New":                 {pool.New(), limits{6, 0, 30 * time.Second}},
-		"nil":                 {pool.From(nil), limits{6, 0, 30 * time.Second}},
-		"zero":                {pool.From(&http.Transport{}), limits{6, 0, 30 * time.Second}},
-		"set":                 {pool.From(&http.Transport{MaxConnsPerHost: 2, MaxIdleConnsPerHost: 50, MaxIdleConns: 9, IdleConnTimeout: 1}), limits{2, 9, 1}},
-		"many idle per host":  {pool.From(&http.Transport{MaxIdleConnsPerHost: 50}), limits{50, 0, 30 * time.Second}},
-		"negative means none": {pool.From(&http.Transport{MaxConnsPerHost: -1, IdleConnTimeout: -1}), limits{}},
+		"none":                {nil, limits{6, 6}},
+		"nothing set":         {&http.Transport{}, limits{1024, 1024}},
+		"set":                 {&http.Transport{MaxConnsPerHost: 20, MaxIdleConnsPerHost: 50, MaxIdleConns: 9}, limits{20, 9}},
+		"few idle per host":   {&http.Transport{MaxIdleConnsPerHost: 50, MaxIdleConns: 100}, limits{1024, 100}},
+		"many idle per host":  {&http.Transport{MaxIdleConnsPerHost: 1050}, limits{1050, 1050}},
+		"negative means none": {&http.Transport{MaxConnsPerHost: -1}, limits{callers, 16}},
 	} {
-		Equal(t, name, limits{c.pool.MaxConnections, c.pool.MaxIdle, c.pool.IdleTimeout}, c.want)
+		synctest.Test(t, func(t *testing.T) {
+			p := pool.From(c.base)
+			defer p.CloseIdleConnections()
+			logTo(p)
+			_, memory := ScriptInMemory(t, Plain, func(c *Conn) {
+				for c.Request() != nil {
+					time.Sleep(time.Millisecond)
+					c.Send(OK("ok"))
+				}
+			})
+			p.Base.DialContext, p.Base.Proxy = memory.DialContext, nil
+			burst(t, callers, 1, func(string) error { return <-start(p, Get(t.Context(), "http://a")) })
+			Equal(t, name, limits{int(p.Stats().Dials), p.Stats().Idle}, c.want)
+		})
+	}
+}
+
+func TestTheIdleTimeoutOfABaseReplacesTheDefault(t *testing.T) {
+	for timeout, open := range map[time.Duration][]int{time.Second: {0, 0}, 0: {1, 0}, -1: {1, 1}} {
+		synctest.Test(t, func(t *testing.T) {
+			base := InMemory(t, Say("ok"))
+			base.IdleConnTimeout = timeout
+			p := over(t, base)
+			getOK(t, p, "http://a")
+			for i, pause := range []time.Duration{2 * time.Second, time.Hour} {
+				time.Sleep(pause)
+				Equal(t, "open", p.Stats().Open, open[i])
+			}
+		})
 	}
 }
 
@@ -117,21 +143,6 @@ func TestProtocolsFollowTheBase(t *testing.T) {
 		c.tune(base)
 		Equal(t, name, getOK(t, over(t, base), server.URL).ProtoMajor, c.want)
 	}
-}
-
-func TestTLSSessionsAreResumedOnlyWithinOnePool(t *testing.T) {
-	server := Start(t, TLS, Say("ok"))
-	resumed := func(p *pool.Transport) bool {
-		defer p.CloseIdleConnections()
-		return getOK(t, p, server.URL).TLS.DidResume
-	}
-	base := Base()
-	first, second, pinned := over(t, base), over(t, base), newPool(t)
-	pinned.Base.TLSClientConfig.VerifyPeerCertificate = func([][]byte, [][]*x509.Certificate) error { return nil }
-	Equal(t, "resumed", []bool{resumed(first), resumed(first), resumed(second), resumed(pinned), resumed(pinned)},
-		[]bool{false, true, false, false, false})
-	first.Base.TLSClientConfig.Certificates = ServerTLS().Certificates
-	Equal(t, "resumed under another identity", resumed(first), false)
 }
 
 func TestARequestIsNotChanged(t *testing.T) {

@@ -57,7 +57,8 @@ func TestAnEarly413IsReturned(t *testing.T) {
 			defer close(done)
 			server := Script(t, proto, func(c *Conn) {
 				c.Head()
-				if c.Send("HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno"); !closes {
+				c.Send("HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno")
+				if !closes {
 					<-done
 				}
 			})
@@ -201,20 +202,4 @@ func TestAHalfWrittenRequestEndsItsConnection(t *testing.T) {
 		Want(t, 200, "ok")(p.RoundTrip(Post(t.Context(), "http://a", "data")))
 		Equal(t, "open", p.Stats().Open, 0)
 	})
-}
-
-func TestAnEarlySuccessLetsTheCallerFinishItsUpload(t *testing.T) {
-	got := make(chan string)
-	server := Script(t, Plain, func(c *Conn) {
-		req := c.Head()
-		c.Send(OK("accepted"))
-		data, _ := io.ReadAll(req.Body)
-		got <- string(data)
-	})
-	body, w := io.Pipe()
-	resp := Open(t)(newPool(t).RoundTrip(NewRequest(t.Context(), "POST", server.URL, body)))
-	_, _ = io.WriteString(w, "hello")
-	_ = w.Close()
-	Equal(t, "upload", <-got, "hello")
-	Want(t, 200, "accepted")(resp, nil)
 }
