@@ -42,7 +42,7 @@ type Outcome struct {
 	Unsafe   bool          // but it must not be made
 	Rerouted bool          // it would go to another address, which is not known to be bad
 	MinPause time.Duration // asked for by a response other than this one
-	Entry    *Entry        // from [Follow]; without one, the loop records what it sees
+	Entry    *Entry        // from [Follow]; may be nil
 }
 
 // A Gate has the last word on a retry that is otherwise due, and hears why one is not made.
@@ -67,9 +67,9 @@ type Loop struct {
 func (l *Loop) Settle(req *http.Request, last Outcome, try func() Outcome) Outcome {
 	ctx := req.Context()
 	tally := TallyOf(ctx)
-	began := time.Now()
 	for {
-		entry := enter(tally, last, began)
+		entry := last.Entry
+		entry.update(func() { entry.record.Err = origin.RedactError(last.Err) }) // The body may have failed since the head.
 		if !last.Again && last.Err == nil {
 			tally.update(func(t *Tally) { t.summary.GaveUp = nil })
 		}
@@ -98,24 +98,8 @@ func (l *Loop) Settle(req *http.Request, last Outcome, try func() Outcome) Outco
 		if err := context.Cause(ctx); err != nil {
 			return Outcome{Err: err}
 		}
-		began = time.Now()
 		last = try()
 	}
-}
-
-// enter returns the entry of an outcome, brought up to date, or nil without a tally.
-func enter(tally *Tally, o Outcome, began time.Time) *Entry {
-	if tally == nil {
-		return nil
-	}
-	entry := o.Entry
-	if entry == nil {
-		entry = &Entry{began: began}
-		entry.End(layer.Report{}, o.Response, o.Err)
-		tally.add(entry)
-	}
-	entry.update(func() { entry.record.Err = origin.RedactError(o.Err) }) // The body may have failed since the head.
-	return entry
 }
 
 // plan returns the pause before the next attempt, or why there is to be none.
