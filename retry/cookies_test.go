@@ -7,8 +7,10 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/steady/steady"
 	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/pool"
+	"github.com/steady/steady/redirect"
 	"github.com/steady/steady/retry"
 )
 
@@ -92,4 +94,13 @@ func TestCookiesFromAnotherHostAreNotPassedOn(t *testing.T) {
 	r := quick(t, RoundTripFunc((&http.Client{Transport: pool.New()}).Do))
 	resp := Want(t, 200, "session=old")(r.RoundTrip(Get(t.Context(), home.URL, "Cookie", "session=old")))
 	Equal(t, "Set-Cookie", resp.Header["Set-Cookie"], nil)
+}
+
+func TestACookieThatARetryCarriedStopsNoRedirect(t *testing.T) {
+	other := Start(t, Plain, setting(200))
+	home := Start(t, Plain, inTurn(new(atomic.Int32), setting(503, "session=new"), http.RedirectHandler(other.URL, http.StatusFound).ServeHTTP))
+	transport := steady.New()
+	defer transport.CloseIdleConnections()
+	transport.Retry.BaseDelay, transport.Redirect.Policy = 0, redirect.AnyHost(1)
+	Want(t, 200, "")(transport.Client().Do(Get(t.Context(), home.URL, "Cookie", "session=old")))
 }

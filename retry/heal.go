@@ -89,7 +89,7 @@ func (b *healingBody) resume(broke error) error {
 		return broke
 	}
 	failure := s.judgeBody(b.entry, broke)
-	s.req = s.req.WithContext(s.req.Context())
+	s.req = new(*s.req)
 	s.req.Header = cloneHeader(s.req.Header)
 	b.version.SetRange(s.req.Header, b.offset, -1)
 	s.retries().PastHead = true

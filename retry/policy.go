@@ -18,6 +18,7 @@ package retry
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -129,7 +130,7 @@ func (p *Policy) passing(req *http.Request, resp *http.Response, err error) bool
 		if req.Context().Err() != nil {
 			return false
 		}
-		verdict = fault.Network(err)
+		verdict = fault.Network(err) || errors.Is(err, ErrAttemptTimeout) // Whatever the layers below made of that.
 	} else {
 		switch resp.StatusCode {
 		case http.StatusTooManyRequests, http.StatusInternalServerError, http.StatusBadGateway,

@@ -182,15 +182,18 @@ func TestAPOSTThatNeverLeftIsRetried(t *testing.T) {
 }
 
 func TestAPOSTWhoseStreamWasRefusedIsRetried(t *testing.T) {
+	r := quick(t, pool.From(Base()))
 	server := Script(t, HTTP2, func(c *Conn) {
 		f := c.HTTP2()
-		for range 3 {
-			stream, _ := f.Request()
-			_ = f.WriteRSTStream(stream, http2.ErrCodeRefusedStream)
+		for stream, body := f.Request(); stream != 0; stream, body = f.Request() {
+			if r.Stats().Retries == 0 { // The pool's own resends are refused too.
+				_ = f.WriteRSTStream(stream, http2.ErrCodeRefusedStream)
+			} else {
+				f.OK(stream, body)
+			}
 		}
-		f.Echo()
 	})
-	Want(t, 200, "pay")(quick(t, pool.From(Base())).RoundTrip(Post(t.Context(), server.URL, "pay")))
+	Want(t, 200, "pay")(r.RoundTrip(Post(t.Context(), server.URL, "pay")))
 }
 
 func TestTheLastErrorKeepsItsType(t *testing.T) {

@@ -30,6 +30,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	send(counter, "reuses_total", "Requests on a connection that had served another.", float64(pool.Reuses), nil)
 	send(counter, "waits_total", "Requests that had to stand at the limit.", float64(pool.Waits), nil)
 	send(counter, "wait_seconds_total", "Time spent at the limit.", pool.WaitTime.Seconds(), nil)
+	send(counter, "addresses_set_aside_total", "Times that a bad address was left.", float64(pool.SetAside), nil)
 	for reason, count := range map[string]int64{
 		"one_shot": pool.Closed.OneShot, "stale": pool.Closed.Stale, "failed": pool.Closed.Failed, "canceled": pool.Closed.Canceled,
 		"abandoned": pool.Closed.Abandoned, "leaked": pool.Closed.Leaked, "upgraded": pool.Closed.Upgraded,
@@ -39,6 +40,14 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	retry := c.transport.Retry.Stats()
 	send(counter, "retries_total", "Attempts after the first.", float64(retry.Retries), nil)
-	send(counter, "retries_over_budget_total", "Retries that the budget refused.", float64(retry.OverBudget), nil)
+	for reason, count := range map[string]int64{
+		"unsafe": retry.Unsafe, "exhausted": retry.Exhausted, "over_budget": retry.OverBudget, "pause_too_long": retry.PauseTooLong,
+	} {
+		send(counter, "retries_given_up_total", "Failures that were not retried.", float64(count), prometheus.Labels{"reason": reason})
+	}
+	send(counter, "hedges_total", "Hedges sent.", float64(retry.Hedges), nil)
+	send(counter, "hedges_won_total", "Hedges that gave the first good head.", float64(retry.HedgesWon), nil)
+	send(counter, "attempt_timeouts_total", "Attempts that AttemptTimeout ended.", float64(retry.TimedOut), nil)
+	send(counter, "stalls_total", "Bodies that StallTimeout ended.", float64(retry.Stalls), nil)
 	send(counter, "resumes_total", "Broken bodies that were continued.", float64(retry.Resumes), nil)
 }
