@@ -170,7 +170,9 @@ func (s *scripted) RoundTrip(req *http.Request) (*http.Response, error) {
 	if s.deaf {
 		ctx = context.Background()
 	}
-	layer.Wait(ctx, nil, step.after)
+	if step.after > 0 {
+		layer.Wait(ctx, nil, step.after)
+	}
 	switch {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()

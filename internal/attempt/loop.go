@@ -94,7 +94,9 @@ func (l *Loop) Settle(req *http.Request, last Outcome, try func() Outcome) Outco
 			}
 			discard(ctx, last.Response.Body, patience)
 		}
-		layer.Wait(ctx, nil, pause-time.Since(start))
+		if left := pause - time.Since(start); left > 0 {
+			layer.Wait(ctx, nil, left)
+		}
 		if err := context.Cause(ctx); err != nil {
 			return Outcome{Err: err}
 		}
