@@ -48,15 +48,15 @@ func Network(err error) bool {
 		garbledTLS.match(err) || connectionLost.match(err)
 }
 
-// NoSuchHost reports whether a resolver answered that the name does not exist. That is no [Network] failure.
-func NoSuchHost(err error) bool {
+// noSuchHost reports whether a resolver answered that the name does not exist.
+func noSuchHost(err error) bool {
 	lookup, ok := errors.AsType[*net.DNSError](err)
 	return ok && lookup.IsNotFound
 }
 
 // permanent reports whether err, which may look like the network's, will be the same next time.
 func permanent(err error) bool {
-	return errors.Is(err, context.Canceled) || NoSuchHost(err) || rejectedTLS(err) || forbiddenDial(err) || refusedSOCKS.match(err) ||
+	return errors.Is(err, context.Canceled) || noSuchHost(err) || rejectedTLS(err) || forbiddenDial(err) || refusedSOCKS.match(err) ||
 		has[*net.AddrError](err) || has[*net.ParseError](err) || has[net.InvalidAddrError](err) || has[net.UnknownNetworkError](err) ||
 		has[*fs.PathError](err) // Its errno passes for a net.Error.
 }
