@@ -31,9 +31,14 @@ type client struct {
 }
 
 func open(t testing.TB, e *engine.Engine, base *http.Transport, socket net.Conn) *client {
+	c := newClient(t, base)
+	c.Conn = e.Open(conn.NewSocket(socket), c)
+	return c
+}
+
+func newClient(t testing.TB, base *http.Transport) *client {
 	c := &client{t: t, base: base}
 	c.changed.L = &c.mu
-	c.Conn = e.Open(conn.NewSocket(socket), c)
 	t.Cleanup(func() {
 		c.Close()
 		c.await(func() bool { return len(c.endings) >= c.requests })

@@ -1,0 +1,245 @@
+package http2_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/iotest"
+	"testing/synctest"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/steady/steady/internal/conn"
+)
+
+// source is a streamed request body that counts its closes.
+type source struct {
+	io.Reader
+	closes atomic.Int32
+}
+
+func (s *source) Close() error {
+	s.closes.Add(1)
+	if closer, ok := s.Reader.(io.Closer); ok {
+		return closer.Close()
+	}
+	return nil
+}
+
+// streamed checks at the end of the test that the body was closed once.
+func streamed(t *testing.T, r io.Reader) *source {
+	body := &source{Reader: r}
+	t.Cleanup(func() {
+		synctest.Wait()
+		equal(t, "closes of the request's body", body.closes.Load(), 1)
+	})
+	return body
+}
+
+func piped(t *testing.T) (*source, *io.PipeWriter) {
+	r, w := io.Pipe()
+	return streamed(t, r), w
+}
+
+func TestAnUploadOfTheWrongLengthIsResetBeforeItsLastByte(t *testing.T) {
+	for _, text := range []string{"", "1234", "123456"} {
+		bubble(t, nil, func(t *testing.T, c *client, s *server) {
+			req := request(t.Context(), "PUT", streamed(t, iotest.OneByteReader(strings.NewReader(text))))
+			req.ContentLength = 5
+			done, call := s.exchange(c, req)
+			(<-done).wantFailure(t, conn.Final, "ContentLength=5 with Body length")
+			seen := call.seen()
+			equal(t, "reset", seen.reset, "CANCEL")
+			equal(t, "ended, complete", []bool{seen.ended, len(seen.body) == 5}, []bool{false, false})
+			s.stillServes(c)
+		})
+	}
+}
+
+func TestAnErrorFromTheBodyFailsItsRequest(t *testing.T) {
+	bubble(t, nil, func(t *testing.T, c *client, s *server) {
+		broken := errors.New("disk on fire")
+		done, call := s.exchange(c, request(t.Context(), "PUT", streamed(t, iotest.ErrReader(broken))))
+		wantIs(t, (<-done).Err, broken)
+		equal(t, "reset", call.seen().reset, "CANCEL")
+		c.wantReasons(conn.Failed)
+	})
+}
+
+func TestARequestsTrailer(t *testing.T) {
+	bubble(t, nil, func(t *testing.T, c *client, s *server) {
+		body, sink := piped(t)
+		req := request(t.Context(), "POST", body)
+		req.Trailer = http.Header{"Sum": nil}
+		_, call := s.exchange(c, req)
+		_, _ = io.WriteString(sink, "data")
+		req.Trailer.Set("Sum", "7")
+		_ = sink.Close()
+		equal(t, "announced", call.field("trailer"), "Sum")
+		equal(t, "filled in by the body", lines(call.seen().trailer), []string{"sum: 7"})
+
+		req = get(t)
+		req.Trailer = http.Header{"Sum": {"0"}}
+		_, call = s.exchange(c, req)
+		equal(t, "without a body", lines(call.seen().trailer), []string{"sum: 0"})
+
+		req = post(t, "data")
+		req.Trailer = http.Header{"Sum": nil}
+		_, call = s.exchange(c, req)
+		equal(t, "ended, although it stayed empty", call.seen().ended, true)
+
+		req = post(t, "data")
+		req.Trailer = http.Header{"Sum": {strings.Repeat("x", 1000)}}
+		c.do(req).wantFailure(t, conn.Final, "larger than peer's advertised limit")
+	}, http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: 1000})
+}
+
+func TestABodyThatExpects100Continue(t *testing.T) {
+	for name, test := range map[string]struct {
+		answer func(call)
+		want   string
+	}{
+		"goes on a 100":           {func(c call) { c.headers(more, ":status", "100") }, "data"},
+		"stays on a 103":          {func(c call) { c.headers(more, ":status", "103") }, ""},
+		"goes after the wait":     {func(call) { time.Sleep(time.Second) }, "data"},
+		"goes on a 2xx":           {func(c call) { c.headers(end, ":status", "202") }, "data"},
+		"stays on an error, ever": {func(c call) { c.headers(more, ":status", "401"); time.Sleep(2 * time.Second) }, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, &http.Transport{ExpectContinueTimeout: time.Second}, func(t *testing.T, c *client, s *server) {
+				done, call := s.exchange(c, request(t.Context(), "PUT", streamed(t, strings.NewReader("data")), "Expect", "100-continue"))
+				equal(t, "sent at first", string(call.seen().body), "")
+				test.answer(call)
+				equal(t, "sent", string(call.seen().body), test.want)
+				c.Close()
+				_, _ = (<-done).read()
+			})
+		})
+	}
+}
+
+func TestAQuietDuplexStreamLivesOn(t *testing.T) {
+	for _, method := range []string{"POST", "CONNECT"} {
+		bubble(t, nil, func(t *testing.T, c *client, s *server) {
+			body, sink := piped(t)
+			got, call := s.openBody(c, request(t.Context(), method, body))
+			for _, want := range []string{"a", "aa"} {
+				time.Sleep(time.Hour)
+				_, _ = io.WriteString(sink, "a")
+				equal(t, "sent", string(call.seen().body), want)
+				call.data(more, "b")
+				n, _ := got.Body.Read(make([]byte, 8))
+				equal(t, "received", n, 1)
+			}
+			_ = sink.Close()
+			time.Sleep(time.Hour)
+			call.data(end, "bye")
+			got.want(t, 200, "bye")
+			c.wantReasons(conn.Finished)
+		})
+	}
+}
+
+func TestAnUploadGoesOnAfterAnEarly2xx(t *testing.T) {
+	bubble(t, nil, func(t *testing.T, c *client, s *server) {
+		done, call := s.exchange(c, request(t.Context(), "PUT", streamed(t, strings.NewReader("0123456789"))))
+		call.headers(end, ":status", "202")
+		(<-done).want(t, 202, "")
+		for range 9 {
+			time.Sleep(2 * time.Second)
+			call.grant(1)
+		}
+		synctest.Wait()
+		s.stall(true)
+		call.grant(1)
+		equal(t, "sent", string(call.seen().body), "0123456789")
+		c.wantReasons() // The pool might close the socket on bytes that the server has yet to read.
+		s.stall(false)
+		equal(t, "reset", call.seen().reset, "")
+		c.wantReasons(conn.Finished)
+	}, streamWindow(0))
+}
+
+func TestWhatEndsAnUploadAfterItsResponseHasBegun(t *testing.T) {
+	type scene struct {
+		call
+		cancel func()
+		done   <-chan result
+	}
+	accepted := func(t *testing.T, x scene) {
+		x.headers(end, ":status", "202")
+		(<-x.done).want(t, 202, "")
+	}
+	for name, test := range map[string]struct {
+		play   func(*testing.T, scene)
+		reason conn.Reason
+		reset  string
+	}{
+		"a stall": {func(t *testing.T, x scene) {
+			accepted(t, x)
+			time.Sleep(2900 * time.Millisecond)
+			equal(t, "reset too soon", x.seen().reset, "")
+			time.Sleep(200 * time.Millisecond)
+		}, conn.Abandoned, "CANCEL"},
+		"the request's end": {func(t *testing.T, x scene) { accepted(t, x); x.cancel() }, conn.Canceled, "CANCEL"},
+		"the server's reset": {func(t *testing.T, x scene) {
+			x.ok("kept")
+			x.rst(http2.ErrCodeNo)
+			synctest.Wait()
+			(<-x.done).want(t, 200, "kept")
+		}, conn.Finished, ""},
+		"closing an open body": {func(_ *testing.T, x scene) {
+			x.headers(more, ":status", "200")
+			_ = (<-x.done).Body.Close()
+		}, conn.Abandoned, "CANCEL"},
+		"an error status": {func(t *testing.T, x scene) {
+			x.headers(more, ":status", "413")
+			x.grant(100)
+			equal(t, "sent after the status", len(x.seen().body), 0)
+			x.data(end, "too large")
+			(<-x.done).want(t, 413, "too large")
+		}, conn.Abandoned, "CANCEL"},
+	} {
+		for blocked, text := range map[string]string{"by the window": "x", "in its source": ""} {
+			t.Run(name+", blocked "+blocked, func(t *testing.T) {
+				bubble(t, nil, func(t *testing.T, c *client, s *server) {
+					ctx, cancel := context.WithCancel(t.Context())
+					defer cancel()
+					body, sink := piped(t)
+					done, call := s.exchange(c, request(ctx, "PUT", body))
+					_, _ = io.WriteString(sink, text)
+					test.play(t, scene{call, cancel, done})
+					equal(t, "reset", call.seen().reset, test.reset)
+					equal(t, "closes", body.closes.Load(), 1)
+					c.wantReasons(test.reason)
+					s.stillServes(c)
+				}, streamWindow(0), streamLimit(1))
+			})
+		}
+	}
+}
+
+func TestTheHeadTimeoutRunsFromTheEndOfTheUpload(t *testing.T) {
+	bubble(t, &http.Transport{ResponseHeaderTimeout: time.Second}, func(t *testing.T, c *client, s *server) {
+		body, sink := piped(t)
+		start := time.Now()
+		done, call := s.exchange(c, request(t.Context(), "PUT", body))
+		time.Sleep(5 * time.Second)
+		_ = sink.Close()
+		wantIs(t, (<-done).Err, conn.ErrHeadTimeout)
+		equal(t, "took", time.Since(start), 6*time.Second)
+		equal(t, "reset", call.seen().reset, "CANCEL")
+
+		wantIs(t, c.do(get(t)).Err, conn.ErrHeadTimeout)
+		s.accept()
+		got, call := s.openBody(c, get(t))
+		time.Sleep(5 * time.Second)
+		call.data(end, "slow")
+		got.want(t, 200, "slow")
+	})
+}
