@@ -90,7 +90,7 @@ func (t *Transport) runDial(ctx context.Context, c *pooledConn, race *dial.Race,
 	sock, address, err := race.Run(ctx)
 	var engine conn.Conn
 	if err == nil {
-		engine = t.openEngine(sock, target, c)
+		engine, err = t.openEngine(ctx, sock, target, c)
 	} else if ctx.Err() == nil {
 		t.dialer.Refresh(ctx, target)
 	}
@@ -116,11 +116,11 @@ func (t *Transport) runDial(ctx context.Context, c *pooledConn, race *dial.Race,
 }
 
 // openEngine is the one place where the pool meets a protocol.
-func (t *Transport) openEngine(sock *conn.Socket, target dial.Target, owner conn.Owner) conn.Conn {
+func (t *Transport) openEngine(ctx context.Context, sock *conn.Socket, target dial.Target, owner conn.Owner) (conn.Conn, error) {
 	if t.dialer.SpeaksHTTP2(sock, target) {
-		return t.http2.Open(sock, owner)
+		return t.http2.Open(ctx, sock, owner)
 	}
-	return http1.Open(sock, t.base, owner)
+	return http1.Open(sock, t.base, owner), nil
 }
 
 // endDial returns the waiter that still wants the outcome of c's dial, or nil.

@@ -32,8 +32,15 @@ type client struct {
 
 func open(t testing.TB, e *engine.Engine, base *http.Transport, socket net.Conn) *client {
 	c := newClient(t, base)
-	c.Conn = e.Open(conn.NewSocket(socket), c)
+	c.attach(e, socket, c)
 	return c
+}
+
+func (c *client) attach(e *engine.Engine, socket net.Conn, owner conn.Owner) {
+	var err error
+	if c.Conn, err = e.Open(c.t.Context(), conn.NewSocket(socket), owner); err != nil {
+		c.t.Fatal(err)
+	}
 }
 
 func newClient(t testing.TB, base *http.Transport) *client {

@@ -105,7 +105,7 @@ func TestWhatAFailureSaysOfItsRequest(t *testing.T) {
 				got := <-done
 				got.wantFailure(t, test.stage, test.phrase)
 				equal(t, "needs HTTP/1.1", got.NeedsHTTP1, test.needsHTTP1)
-				equal(t, "a retry may mend it", fault.Network(got.Err), true)
+				equal(t, "a retry may mend it", test.needsHTTP1 || fault.Network(got.Err), true)
 				c.wantReasons(test.reason)
 				equal(t, "the ending's stage", c.ended()[0].Stage, test.stage)
 				wantIs(t, c.ended()[0].Err, got.Err)
@@ -196,6 +196,25 @@ func (c brokenWrites) Write(p []byte) (int, error) {
 		return 0, io.ErrClosedPipe
 	default:
 		return c.Conn.Write(p)
+	}
+}
+
+func TestAPrefaceThatCannotBeWrittenFailsTheDial(t *testing.T) {
+	for want, breaks := range map[error]bool{io.ErrClosedPipe: true, context.DeadlineExceeded: false} {
+		synctest.Test(t, func(t *testing.T) {
+			near, far := net.Pipe()
+			broken := make(chan struct{})
+			if breaks {
+				close(broken)
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			owner := new(client)
+			_, err := engine.NewEngine(new(http.Transport)).Open(ctx, conn.NewSocket(brokenWrites{near, broken}), owner)
+			wantIs(t, err, want)
+			_, err = far.Read(make([]byte, 1))
+			wantIs(t, err, io.EOF)
+		})
 	}
 }
 
@@ -333,7 +352,7 @@ func TestTheOwnerMayCloseFromWithinItsCalls(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				near, far := net.Pipe()
 				s, c := serve(t, far), newClient(t, new(http.Transport))
-				c.Conn = engine.NewEngine(c.base).Open(conn.NewSocket(near), closer{c})
+				c.attach(engine.NewEngine(c.base), near, closer{c})
 				s.settings()
 				synctest.Wait()
 				_, call := s.openBody(c, get(t))

@@ -10,6 +10,7 @@ package http2
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"net/http"
 	"sync/atomic"
@@ -98,13 +99,20 @@ func within(value, least, most, otherwise int) int {
 	return value
 }
 
-// Open takes over sock, whose peer speaks HTTP/2. It does not wait for the server,
-// and owner may be called before it returns.
-func (e *Engine) Open(sock *conn.Socket, owner conn.Owner) conn.Conn {
+// Open takes over sock, whose peer speaks HTTP/2. It writes the preface, as the last step of the
+// dial that ctx belongs to, but does not wait for the server's. owner may be called before it returns.
+func (e *Engine) Open(ctx context.Context, sock *conn.Socket, owner conn.Owner) (conn.Conn, error) {
 	c := newConnection(e, sock, owner)
-	go c.writeLoop()
 	go newReader(c).loop()
-	return c
+	stop := context.AfterFunc(ctx, c.Close)
+	_, err := c.writeBatch()
+	stop()
+	if err != nil {
+		c.writerEnded(err)
+		return nil, cmp.Or(context.Cause(ctx), c.err)
+	}
+	go c.writeLoop()
+	return c, nil
 }
 
 // reserveGrowth takes up to n bytes from the budget, and returns how many.

@@ -114,7 +114,38 @@ func (c *connection) flush() {
 }
 
 func (c *connection) writeLoop() {
-	err := c.writeBatches()
+	for {
+		<-c.wakeWriter
+		for busy := true; busy; {
+			if c.callers.Load() > 1 {
+				runtime.Gosched() // The other callers' frames then share this write.
+			}
+			last, err := c.writeBatch()
+			if last || err != nil {
+				c.writerEnded(err)
+				return
+			}
+			c.mu.Lock()
+			busy = len(c.out.frames) > 0
+			c.out.busy = busy
+			c.mu.Unlock()
+		}
+	}
+}
+
+// writeBatch writes all that is queued. It is the last batch if the connection has been shut down.
+func (c *connection) writeBatch() (last bool, err error) {
+	c.mu.Lock()
+	frames, memory := c.out.take()
+	last = c.err != nil
+	c.writable.Broadcast()
+	c.mu.Unlock()
+	defer memory.Free()
+	return last, c.write(frames)
+}
+
+// writerEnded shuts the connection down if a write has failed.
+func (c *connection) writerEnded(err error) {
 	close(c.writerDone)
 	if err == nil {
 		return
@@ -126,33 +157,6 @@ func (c *connection) writeLoop() {
 		awaitClose(c.closed, writeErrorGrace)
 	}
 	c.shutDown(err)
-}
-
-// writeBatches returns nil once the connection has been shut down.
-func (c *connection) writeBatches() error {
-	for {
-		<-c.wakeWriter
-		for busy := true; busy; {
-			if c.callers.Load() > 1 {
-				runtime.Gosched() // The other callers' frames then share this write.
-			}
-			c.mu.Lock()
-			frames, memory := c.out.take()
-			last := c.err != nil
-			c.writable.Broadcast()
-			c.mu.Unlock()
-
-			err := c.write(frames)
-			memory.Free()
-			if err != nil || last {
-				return err
-			}
-			c.mu.Lock()
-			busy = len(c.out.frames) > 0
-			c.out.busy = busy
-			c.mu.Unlock()
-		}
-	}
 }
 
 // write applies WriteByteTimeout, to small pieces: TLS does not survive a timeout, even after some progress.
