@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"strconv"
-	"sync"
 	"testing"
 	"time"
 
@@ -338,8 +336,10 @@ func TestConnectionsThatAMiddleboxForgotAreDroppedTogether(t *testing.T) {
 		t.Run(how, func(t *testing.T) {
 			Each(t, func(t *testing.T, proto Protocol) {
 				ctx, cancel := context.WithCancelCause(t.Context())
-				var allOpen sync.WaitGroup
-				allOpen.Add(kept)
+				finish := make([]chan struct{}, kept)
+				for i := range finish {
+					finish[i] = make(chan struct{})
+				}
 				server := Script(t, proto, func(c *Conn) {
 					r := c.Responder(proto, http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: 1})
 					if c.Index >= kept {
@@ -348,8 +348,7 @@ func TestConnectionsThatAMiddleboxForgotAreDroppedTogether(t *testing.T) {
 					}
 					r.Next()
 					r.Begin(200)
-					allOpen.Done()
-					allOpen.Wait()
+					Await(t, finish[c.Index])
 					r.End("ok")
 					if r.Next() {
 						forget(c, func() { cancel(fault.ErrAttemptTimeout) })
@@ -360,10 +359,11 @@ func TestConnectionsThatAMiddleboxForgotAreDroppedTogether(t *testing.T) {
 				for range kept {
 					open = append(open, Open(t)(p.RoundTrip(Get(patiently(t), server.URL))))
 				}
-				for _, resp := range slices.Backward(open) {
+				for i, resp := range open {
+					close(finish[i])
 					Want(t, 200, "ok")(resp, nil)
+					Eventually(t, "it is idle", func() bool { return p.Stats().Idle == i+1 })
 				}
-				Equal(t, "idle", p.Stats().Idle, kept)
 				WantError(t, <-start(p, Post(ctx, server.URL, "")), "")
 				Want(t, 200, "ok")(p.RoundTrip(Post(patiently(t), server.URL, "")))
 				Equal(t, "open", p.Stats().Open, 1)

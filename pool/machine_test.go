@@ -125,6 +125,8 @@ func (m *machine) begin() {
 	ctx, cancel := context.WithCancel(context.Background())
 	c := &call{host: machineHosts[m.random.IntN(len(machineHosts))], cancel: cancel, finish: make(chan struct{})}
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
 		c.conn = info.Conn
 		if info.IdleTime >= m.pool.IdleTimeout {
 			m.t.Errorf("a connection was used after %v", info.IdleTime)
@@ -136,8 +138,10 @@ func (m *machine) begin() {
 	m.calls = append(m.calls, c)
 	m.mu.Unlock()
 	go func() {
-		c.resp, _ = m.pool.RoundTrip(req)
-		c.returned = true
+		resp, _ := m.pool.RoundTrip(req)
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		c.resp, c.returned = resp, true
 	}()
 }
 
@@ -204,6 +208,8 @@ func (m *machine) cancel() {
 func (m *machine) passTime() { time.Sleep(time.Duration(m.random.IntN(20_000)) * time.Millisecond) }
 
 func (m *machine) check() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	total, byOrigin := m.pool.Stats(), m.pool.OriginStats()
 	var sum pool.Stats
 	for _, host := range machineHosts {

@@ -307,9 +307,13 @@ func TestCloseFailsARequestAndReturnsWithTheSocketClosed(t *testing.T) {
 		arrived := make(chan struct{})
 		o := connect(t, p, func(c *Conn, r *Responder) {
 			r.Next()
+			r.Answer(200, "ok")
+			r.Next()
 			close(arrived)
 			c.AwaitClose()
 		})
+		Want(t, 200, "ok")(o.RoundTrip(o.get()))
+		o.wantEnding(conn.Finished)
 		var closers sync.WaitGroup
 		for range 2 {
 			closers.Go(func() {
