@@ -2,6 +2,7 @@ package pool
 
 import (
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/steady/steady/internal/conn"
@@ -22,6 +23,7 @@ type pooledConn struct {
 	dest      *destination
 	dial      *pendingDial // until it has ended
 	engine    conn.Conn    // from then on
+	died      atomic.Bool  // under a request
 	address   string       // of its peer
 
 	state    connState
@@ -61,7 +63,10 @@ type lease struct {
 // Release implements conn.Owner.
 func (c *pooledConn) Release(ending conn.Ending) (err error) {
 	t, p, now := c.transport, c.pool, time.Now()
-	if ending.Reason == conn.Died || ending.Reason == conn.Canceled && fault.TooSlow(ending.Err) {
+	if ending.Reason == conn.Died {
+		c.died.Store(true)
+	}
+	if ending.Reason == conn.Died || blames(ending.StatusCode) || ending.Reason == conn.Canceled && fault.TooSlow(ending.Err) {
 		c.blame()
 	}
 	t.mu.Lock()
@@ -144,7 +149,7 @@ func (t *Transport) update(c *pooledConn, reason conn.Reason, now time.Time) {
 		t.closeLater(c)
 	}
 	if c.state == serving {
-		t.noteRoom(c, status)
+		t.noteRoom(c, status, now)
 	}
 	t.dispatch(c.pool, now)
 	if c.inIdle.in != nil {
@@ -152,8 +157,9 @@ func (t *Transport) update(c *pooledConn, reason conn.Reason, now time.Time) {
 	}
 }
 
-// noteRoom puts a serving connection into the lists that its status calls for.
-func (t *Transport) noteRoom(c *pooledConn, status conn.Status) {
+// noteRoom puts a serving connection into the lists that its status calls for, and
+// offers it to those who wait for a dial. They came before anyone in the queue.
+func (t *Transport) noteRoom(c *pooledConn, status conn.Status, now time.Time) {
 	p := c.pool
 	c.limit = status.Limit
 	if c.users >= c.limit {
@@ -161,8 +167,13 @@ func (t *Transport) noteRoom(c *pooledConn, status conn.Status) {
 	} else if c.inReady.in == nil {
 		p.ready.pushBack(&c.inReady)
 	}
-	for room := c.limit - c.users; room > 0 && c.followers.front != nil; room-- {
-		t.requeue(c.followers.front.item)
+	t.offer(c, &c.followers, now)
+	t.offer(c, &p.dialing, now)
+	for n := p.coming.front; n != nil; n = n.next {
+		t.offer(c, &n.item.followers, now)
+	}
+	if c.state != serving {
+		return
 	}
 	if status.Expected > status.Limit {
 		t.expectRoom(c, status.Expected)
@@ -171,6 +182,17 @@ func (t *Transport) noteRoom(c *pooledConn, status conn.Status) {
 	}
 	if c.users == 0 && c.inIdle.in == nil {
 		t.beginIdle(c)
+	}
+}
+
+// offer gives c's room to as many of waiters as can use it.
+func (t *Transport) offer(c *pooledConn, waiters *list[waiter], now time.Time) {
+	for n := waiters.front; n != nil && c.inReady.in != nil; {
+		w := n.item
+		n = n.next
+		if t.suits(c, &w.demand, now) {
+			t.settle(w, t.lend(c, &w.demand, now), nil, now)
+		}
 	}
 }
 
@@ -186,7 +208,7 @@ func (t *Transport) retire(c *pooledConn, reason conn.Reason) {
 	switch {
 	case c.users == 0:
 		t.closeLater(c)
-	case reason != conn.OneShot:
+	case reason != conn.OneShot || c.users > 1:
 		t.after(c, drainTime, func() {
 			c.detached = true
 			c.pool.detached++

@@ -44,7 +44,7 @@ func (t *Transport) startDial(w *waiter, now time.Time) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(w.ctx))
 	c.dial = &pendingDial{race: t.dialer.NewRace(target), owner: w, avoid: w.avoid, began: now, cancel: cancel}
 	w.dialing = c
-	if w.oneShot {
+	if w.oneShot || w.probe != "" {
 		t.expectRoom(c, 1)
 	} else {
 		t.expectRoom(c, c.dest.limit)
@@ -91,7 +91,7 @@ func (t *Transport) runDial(ctx context.Context, c *pooledConn, race *dial.Race,
 	var engine conn.Conn
 	if err == nil {
 		engine, err = t.openEngine(ctx, sock, target, c)
-	} else if ctx.Err() == nil {
+	} else if ctx.Err() == nil && target.Addresses.RefreshDue() {
 		t.dialer.Refresh(ctx, target)
 	}
 	t.mu.Lock()

@@ -28,17 +28,12 @@ func (t *Transport) giveUpOn(c *pooledConn) {
 	t.dismissFollowers(c)
 }
 
-// roomCame is called when c's limit is known. It may serve the followers of other connections too.
+// roomCame is called when c's limit is known.
 func (t *Transport) roomCame(c *pooledConn) {
 	c.stopTimer()
 	c.expected, c.overdue = 0, false
 	if c.limit > 0 {
 		c.dest.limit = c.limit
-	}
-	for n := c.pool.coming.back; n != nil; n = n.prev {
-		if n.item != c {
-			t.requeueFollowers(n.item)
-		}
 	}
 	t.dismissFollowers(c)
 }
@@ -55,7 +50,7 @@ func (t *Transport) follow(w *waiter, now time.Time) bool {
 }
 
 func (p *originPool) comingFor(need *demand, now time.Time) *pooledConn {
-	for n := p.coming.front; n != nil && !need.oneShot; n = n.next {
+	for n := p.coming.front; n != nil && !need.oneShot && need.probe == ""; n = n.next {
 		c := n.item
 		taken := c.users + c.followers.len
 		if c.dial != nil && c.dial.owner != nil {
@@ -72,10 +67,6 @@ func (p *originPool) comingFor(need *demand, now time.Time) *pooledConn {
 
 func (t *Transport) dismissFollowers(c *pooledConn) {
 	c.inComing.leave()
-	t.requeueFollowers(c)
-}
-
-func (t *Transport) requeueFollowers(c *pooledConn) {
 	for c.followers.back != nil {
 		t.requeue(c.followers.back.item)
 	}

@@ -49,19 +49,21 @@ func (t *Transport) atLimit(p *originPool) bool {
 // dispatch serves p's waiters in order, as far as connections and slots allow.
 // Every change to an originPool ends with it.
 func (t *Transport) dispatch(p *originPool, now time.Time) {
-	for p.ready.len > 0 && p.dialing.front != nil && t.serve(p.dialing.front.item, now) { //nolint:revive // serve shortens the list.
-	}
 	for p.queue.front != nil {
 		w := p.queue.front.item
 		if t.serve(w, now) || t.follow(w, now) {
 			continue
 		}
-		if t.atLimit(p) {
+		switch {
+		case !t.atLimit(p):
+			t.startDial(w, now)
+		case p.stats.Idle == 0 && p.closing == 0 && (w.avoid != "" || w.probe != ""):
+			w.avoid, w.probe = "", ""
+		default:
 			t.makeRoom(p)
 			t.markQueued(p, now)
 			return
 		}
-		t.startDial(w, now)
 	}
 	if p.conns.len == 0 && p.users == 0 && p.resending == 0 && t.origins[p.origin] == p {
 		p.watch.stop()
@@ -81,28 +83,32 @@ func (t *Transport) serve(w *waiter, now time.Time) bool {
 	return held.conn != nil
 }
 
-// take leases a connection that meets need, if there is one, and retires the expired ones that it meets.
+// take leases a connection that meets need, if there is one.
 func (t *Transport) take(p *originPool, need *demand, now time.Time) lease {
 	for n := p.ready.back; n != nil; {
 		c := n.item
 		n = n.prev
-		switch {
-		case !need.accepts(c):
-		case !t.usable(c, now):
-			t.retire(c, conn.Expired)
-		case c.dest.addresses.Admit(c.address, need.avoid, now):
+		if t.suits(c, need, now) {
 			return t.lend(c, need, now)
 		}
 	}
 	return lease{}
 }
 
-func (t *Transport) usable(c *pooledConn, now time.Time) bool {
+// suits reports whether c, which has room, is to carry need's request. It retires c if that has expired.
+func (t *Transport) suits(c *pooledConn, need *demand, now time.Time) bool {
+	if !need.accepts(c) {
+		return false
+	}
 	age := c.age
 	if c.users > 0 {
 		age.LastUsed = now
 	}
-	return keepalive.Usable(age, t.limits(), now)
+	if !keepalive.Usable(age, t.limits(), now) {
+		t.retire(c, conn.Expired)
+		return false
+	}
+	return need.probe != "" || c.dest.addresses.Admit(c.address, need.avoid, now)
 }
 
 // makeRoom frees a slot for the first waiter, if one is held by something that cannot serve it:
@@ -111,19 +117,15 @@ func (t *Transport) makeRoom(p *originPool) {
 	if p.closing > 0 || p.resending > 0 {
 		return
 	}
-	need := &p.queue.front.item.demand
-	var passedOver *pooledConn
 	for n := p.ready.front; n != nil; n = n.next {
-		if c := n.item; c.users == 0 {
-			t.retire(c, conn.Evicted)
+		if n.item.users == 0 {
+			t.retire(n.item, conn.Evicted)
 			return
-		} else if c.dest.route == need.route {
-			passedOver = c
 		}
 	}
-	if passedOver == nil {
+	if p.ready.front != nil {
+		t.retire(p.ready.front.item, conn.Evicted)
+	} else {
 		t.cancelSpareDial(p)
-	} else if need.avoid == "" { // Its address is set aside. A hedge is not worth a connection's life.
-		t.retire(passedOver, conn.Evicted)
 	}
 }

@@ -78,7 +78,8 @@ type Transport struct {
 	mu           sync.Mutex
 	origins      map[origin.Origin]*originPool
 	destinations destinations
-	idle         list[pooledConn] // of all origins, the longest idle first
+	needHTTP1    map[origin.Origin]time.Time // until then
+	idle         list[pooledConn]            // of all origins, the longest idle first
 	toClose      []*pooledConn
 	toWarn       []queueWarning
 	draining     bool   // CloseIdleConnections was called, and no request has come since

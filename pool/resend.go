@@ -35,6 +35,7 @@ func (t *Transport) send(r *conn.Request, need *demand) (*http.Response, error) 
 	held, err := t.acquire(need, need.attempt != nil && need.attempt.Hedge, false)
 	for history := (resends{}); err == nil; {
 		c := held.conn
+		need.probe = ""
 		resp, failure := c.engine.RoundTrip(r, held.use)
 		need.sent = need.sent || failure.Stage != conn.NotSent
 		if failure.Err == nil {
@@ -73,7 +74,9 @@ func (t *Transport) send(r *conn.Request, need *demand) (*http.Response, error) 
 func (t *Transport) followUpTrouble(need *demand, c *pooledConn) {
 	if addresses := &c.dest.addresses; addresses.Troubled() {
 		need.report(c.address, addresses.Rerouted(c.address))
-		t.dialer.Refresh(need.ctx, need.target(addresses))
+		if addresses.RefreshDue() {
+			t.dialer.Refresh(need.ctx, need.target(addresses))
+		}
 	}
 }
 
@@ -86,23 +89,15 @@ func (t *Transport) turnsAway(resp *http.Response, r *conn.Request, need *demand
 	_, inMemory := r.Replay.InMemory()
 	replayable := inMemory || body.Replayable(r.Request)
 	if resp.StatusCode == http.StatusHTTPVersionNotSupported {
-		return replayable && resp.ProtoMajor > 1 && t.fallBackToHTTP1(need)
+		return resp.ProtoMajor > 1 && t.fallBackToHTTP1(need) && replayable
 	}
 	t.mu.Lock()
 	defer t.unlock()
 	t.retire(c, conn.Stale)
 	t.dispatch(c.pool, time.Now())
 	again := replayable && !history.misdirected
-	history.misdirected, need.newerThan = true, t.serial
+	history.misdirected, need.newerThan, need.avoid = true, t.serial, c.address
 	return again
-}
-
-func (t *Transport) fallBackToHTTP1(need *demand) bool {
-	if need.route.http1Only || t.base.Protocols != nil && !t.base.Protocols.HTTP1() {
-		return false
-	}
-	need.route.http1Only = true
-	return true
 }
 
 // prepareResend reports whether a request that failed short of a final stage goes to another

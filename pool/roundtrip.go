@@ -34,7 +34,7 @@ func (t *Transport) RoundTrip(req *http.Request) (resp *http.Response, err error
 		call = layer.Begin(req)
 		return call.End(t.RoundTrip(call.Request))
 	}
-	need := demand{ctx: req.Context(), url: req.URL}
+	need := demand{ctx: req.Context(), req: req}
 	if call != nil && call.Attempt != nil {
 		need.attempt, need.avoid = call.Attempt, call.Attempt.Avoid
 	}
@@ -52,13 +52,13 @@ func (t *Transport) RoundTrip(req *http.Request) (resp *http.Response, err error
 
 // demand is what a request needs of a connection.
 type demand struct {
-	ctx     context.Context
-	url     *url.URL
-	origin  origin.Origin
-	proxy   *url.URL
-	route   route
-	oneShot bool
-	avoid   string // an address
+	ctx          context.Context
+	req          *http.Request
+	origin       origin.Origin
+	proxy        *url.URL
+	route        route
+	oneShot      bool
+	avoid, probe string // an address to stay away from, or to try again; either yields to the limit
 	// newerThan is set for a resend, which needs a connection made after the failure.
 	newerThan uint64
 
@@ -70,15 +70,16 @@ type demand struct {
 // accepts reports whether c, which has room, may carry d's request. A resend also takes
 // a connection that others are using: waiting for that to close would hold up the whole queue.
 func (d *demand) accepts(c *pooledConn) bool {
-	return c.dest.route == d.route && (d.newerThan == 0 || c.users > 0 || c.serial > d.newerThan && (!c.used || c.limit > 1))
+	return c.dest.route == d.route && (d.probe == "" || d.probe == c.address) &&
+		(d.newerThan == 0 || c.users > 0 || c.serial > d.newerThan && (!c.used || c.limit > 1))
 }
 
 func (d *demand) secure() bool { return d.origin.Scheme == "https" }
 
 func (d *demand) target(addresses *dial.Addresses) dial.Target {
 	return dial.Target{
-		Address: origin.Address(d.url), Secure: d.secure(), Proxy: d.proxy, HTTP1Only: d.route.http1Only,
-		Addresses: addresses, Avoid: d.avoid,
+		Address: origin.Address(d.req.URL), Secure: d.secure(), Proxy: d.proxy, HTTP1Only: d.route.http1Only,
+		Addresses: addresses, Avoid: d.avoid, Probe: d.probe,
 	}
 }
 
@@ -115,7 +116,6 @@ func (t *Transport) chooseProxy(req *http.Request, need *demand) (err error) {
 	if err != nil || need.proxy == nil {
 		return err
 	}
-	need.route.proxy, need.route.user = origin.Of(need.proxy), need.proxy.User.Username()
-	need.route.password, _ = need.proxy.User.Password()
+	need.route.proxy = need.proxy.Scheme + " " + need.proxy.Host + " " + need.proxy.User.String()
 	return dial.CheckProxy(need.proxy)
 }

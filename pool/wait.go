@@ -37,6 +37,9 @@ func (t *Transport) acquire(need *demand, urgent, keptTurn bool) (lease, error) 
 	t.mu.Lock()
 	t.draining = false
 	p := t.originPoolFor(need.origin)
+	if !urgent {
+		t.steer(p, need, now)
+	}
 	if keptTurn {
 		p.resending--
 	} else if p.queue.len == 0 {

@@ -60,6 +60,8 @@ type Ending struct {
 	Silent bool
 	// Err is the error that ended a failed or canceled request, or its body.
 	Err error
+	// StatusCode, if set, is the response's. The pool can then act on it before it gives the room to another.
+	StatusCode int
 	// ServerLimit is the idle limit that the response set; see keepalive.ServerLimit.
 	ServerLimit time.Duration
 }

@@ -14,11 +14,16 @@ const UploadStallLimit = 3 * time.Second
 // An UploadWatch ends a streamed upload when its request ends, or when it stalls
 // after its response has ended. It is safe for concurrent use.
 type UploadWatch struct {
+	// Socket, if set before ResponseEnded, carries this upload alone. A write to it may
+	// block for long while the peer reads on, so a change in its backlog is progress too.
+	Socket *Socket
+
 	abort   func(Reason)
 	unwatch func()
 
 	mu      sync.Mutex
 	stall   *time.Timer
+	backlog int
 	stopped bool
 }
 
@@ -33,8 +38,28 @@ func (w *UploadWatch) ResponseEnded() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.stopped && w.stall == nil {
-		w.stall = time.AfterFunc(UploadStallLimit, func() { w.abort(Abandoned) })
+		w.backlogMoved()
+		w.stall = time.AfterFunc(UploadStallLimit, w.stalled)
 	}
+}
+
+func (w *UploadWatch) stalled() {
+	w.mu.Lock()
+	moved := w.backlogMoved()
+	w.mu.Unlock()
+	if moved {
+		w.Progress()
+	} else {
+		w.abort(Abandoned)
+	}
+}
+
+func (w *UploadWatch) backlogMoved() bool {
+	before := w.backlog
+	if w.Socket != nil {
+		w.backlog, _ = w.Socket.Backlog()
+	}
+	return w.backlog != before
 }
 
 // Progress tells that some bytes have left.
@@ -42,6 +67,7 @@ func (w *UploadWatch) Progress() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.stopped && w.stall != nil {
+		w.backlogMoved()
 		w.stall.Reset(UploadStallLimit)
 	}
 }

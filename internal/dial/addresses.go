@@ -12,8 +12,8 @@ const (
 	// An address is set aside for shortestPenalty, doubling up to longestPenalty.
 	shortestPenalty = time.Second
 	longestPenalty  = 30 * time.Second
-	// probeTime is how long other requests stay away while one tries an address whose time is up.
-	probeTime = time.Second
+	// listLifetime is how long dials may steer by one look-up.
+	listLifetime = 10 * time.Second
 	// resolveEvery is the least time between two look-ups that no dial needs.
 	resolveEvery = time.Second
 	// An address that has left the name is forgotten after forgetAfter, or when mostSetAside are remembered.
@@ -61,6 +61,19 @@ func (a *Addresses) Admit(address, avoid string, now time.Time) bool {
 		return true
 	}
 	return a.first(now, address, avoid) == ""
+}
+
+// Probe returns an address whose time aside is up and that comes before current, or "". The caller is to try it.
+func (a *Addresses) Probe(current string, now time.Time) string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, address := range a.resolved[:max(slices.Index(a.resolved, current), 0)] {
+		if a.aside[address] != nil && a.available(address, now) && !a.nameOnly {
+			a.claim(address, now)
+			return address
+		}
+	}
+	return ""
 }
 
 // Answered takes address back.
@@ -126,9 +139,10 @@ func (a *Addresses) available(address string, now time.Time) bool {
 	return p == nil || !now.Before(p.until) && slices.Contains(a.resolved, address)
 }
 
+// claim keeps other requests away while one probes an address whose time is up.
 func (a *Addresses) claim(address string, now time.Time) {
 	if p := a.aside[address]; p != nil {
-		p.until, p.probing = now.Add(probeTime), true
+		p.until, p.probing = now.Add(p.length), true
 	}
 }
 
@@ -142,21 +156,19 @@ func (a *Addresses) first(now time.Time, excluded ...string) string {
 	return ""
 }
 
-// start returns the address to begin a dial with, or "" for the name.
-func (a *Addresses) start(avoid string) string {
-	if !a.troubled.Load() && avoid == "" {
-		return ""
-	}
+// steers reports whether a dial must choose its address itself, and whether the list is recent enough for that.
+func (a *Addresses) steers(avoid string) (steers, fresh bool) {
 	now := time.Now()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	steered := avoid != "" || slices.ContainsFunc(a.resolved, func(address string) bool { return a.aside[address] != nil })
-	if !steered {
-		return ""
-	}
-	address := a.first(now, avoid)
-	a.claim(address, now)
-	return address
+	troubled := slices.ContainsFunc(a.resolved, func(address string) bool { return address == avoid || a.aside[address] != nil })
+	return troubled && a.first(now, avoid) != "", now.Sub(a.resolvedAt) < listLifetime
+}
+
+func (a *Addresses) lists(address string) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Contains(a.resolved, address)
 }
 
 // next returns the address to try after those given, or "". With lastResort it may be one that is set aside.
@@ -192,14 +204,12 @@ func (a *Addresses) useNameOnly() {
 	a.nameOnly = true
 }
 
-// refreshDue reports whether to look the name up again, and if so counts that as done. Dials
-// that steer around a bad address skip the resolver, so the list's age counts too.
-func (a *Addresses) refreshDue() bool {
+// RefreshDue reports whether a failure calls for [Dialer.Refresh], and if so counts that as done.
+func (a *Addresses) RefreshDue() bool {
 	now := time.Now()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	old := now.Sub(a.resolvedAt) >= longestPenalty && now.Sub(a.refreshedAt) >= longestPenalty
-	if len(a.aside) == 0 || a.nameOnly || !a.doubted && !old || now.Sub(a.refreshedAt) < resolveEvery {
+	if len(a.aside) == 0 || a.nameOnly || !a.doubted || now.Sub(a.refreshedAt) < resolveEvery {
 		return false
 	}
 	a.refreshedAt, a.doubted = now, false

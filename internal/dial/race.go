@@ -50,8 +50,8 @@ type runner struct {
 	cancel  context.CancelFunc
 
 	// Guarded by Race.mu.
-	reached bool // the dialer began to connect
-	peer string // what it connected to
+	reached bool   // the dialer began to connect
+	peer    string // what it connected to
 }
 
 type result struct {
@@ -89,7 +89,7 @@ func (r *Race) Run(ctx context.Context) (sock *conn.Socket, address string, err 
 		running.Go(func() { r.report(r.run(runCtx, run), over) })
 	}
 
-	first := book.start(r.target.Avoid)
+	first := r.firstAddress(ctx)
 	start(first)
 	usedName := first == ""
 	var slow <-chan time.Time
@@ -124,7 +124,11 @@ func (r *Race) Run(ctx context.Context) (sock *conn.Socket, address string, err 
 			}
 			lastResort = !res.dialed
 		}
-		if next := book.next(r.tried(), r.target.Avoid, lastResort); next != "" {
+		tried := r.tried()
+		if len(tried) == 0 { // The dialer refused the name, or could not resolve it.
+			break
+		}
+		if next := book.next(tried, r.target.Avoid, lastResort); next != "" {
 			start(next)
 		} else if len(runners) == 0 && !usedName && lastResort { // The list may be out of date.
 			usedName, err = true, nil
@@ -132,6 +136,19 @@ func (r *Race) Run(ctx context.Context) (sock *conn.Socket, address string, err 
 		}
 	}
 	return nil, "", err
+}
+
+// firstAddress returns "" for the name.
+func (r *Race) firstAddress(ctx context.Context) string {
+	book, probe := r.target.Addresses, r.target.Probe
+	steers, fresh := book.steers(r.target.Avoid)
+	switch {
+	case !steers && probe == "" || !fresh && !r.dialer.resolve(ctx, r.target):
+		return ""
+	case book.lists(probe):
+		return probe
+	}
+	return book.next(nil, r.target.Avoid, false)
 }
 
 func awaitBriefly(running *sync.WaitGroup) {
@@ -244,7 +261,7 @@ func (r *Race) finish(ctx context.Context, res result) (address string, refused 
 	var bad []string
 	r.mu.Lock()
 	address = res.runner.peer
-	refused = res.err != nil && res.runner.literal != "" && !res.runner.reached && !unsuitable && !errors.Is(res.err, context.Canceled)
+	refused = res.err != nil && !res.dialed && res.runner.literal != "" && !res.runner.reached && !unsuitable && !errors.Is(res.err, context.Canceled)
 	for i := range r.steps {
 		if s := &r.steps[i]; s.runner == res.runner && !s.over {
 			s.over = true

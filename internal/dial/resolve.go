@@ -48,17 +48,14 @@ func (l *lookup) result() []string {
 	return l.addresses
 }
 
-// Refresh looks target's name up again in the background, if a failure calls for
-// that. ctx is a request's, whose values the user's dialer may need.
+// Refresh looks target's name up again in the background. ctx is a request's, whose values the user's dialer may need.
 func (d *Dialer) Refresh(ctx context.Context, target Target) {
-	if target.Addresses.refreshDue() {
-		go d.resolve(untraced{context.WithoutCancel(ctx)}, target)
-	}
+	go d.resolve(context.WithoutCancel(ctx), target)
 }
 
 // resolve goes through the user's dialer, and stops that before it connects.
-func (d *Dialer) resolve(ctx context.Context, target Target) {
-	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
+func (d *Dialer) resolve(ctx context.Context, target Target) (ok bool) {
+	ctx, cancel := context.WithTimeout(untraced{ctx}, resolveTimeout)
 	defer cancel()
 	l := newLookup(target)
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
@@ -71,9 +68,11 @@ func (d *Dialer) resolve(ctx context.Context, target Target) {
 	if c, err := d.open(ctx, target.FirstHop(), target); err == nil && c != nil {
 		_ = c.Close()
 	}
-	if addresses := l.result(); len(addresses) > 0 {
+	addresses := l.result()
+	if len(addresses) > 0 {
 		target.Addresses.setResolved(addresses)
 	}
+	return len(addresses) > 0
 }
 
 // untraced keeps a request's values for the dialer, but not its hooks, which a look-up may outlive.

@@ -85,6 +85,7 @@ func (c *Conn) RoundTrip(r *conn.Request, use conn.Use) (*http.Response, conn.Fa
 func (x *exchange) deliver(r *conn.Request, resp *response, shape wire.Shape) error {
 	c := x.conn
 	tooLate := c.wantHead(false)
+	x.finished.StatusCode = resp.StatusCode
 	switched := resp.StatusCode == http.StatusSwitchingProtocols
 	switch {
 	case tooLate || !shape.Reusable || r.OneShot || switched || r.Method == http.MethodConnect: // What follows those two is not HTTP.

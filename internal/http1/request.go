@@ -68,12 +68,15 @@ func framing(r *conn.Request) (length int64, chunked bool) {
 func (x *exchange) send(r *conn.Request, m *message, use conn.Use) error {
 	defer m.buf.Free()
 	c := x.conn
-	if use.Kept() && !c.sock.Quiet() {
-		return errSpoiled
-	}
-	if x.trace != nil {
+	if x.trace != nil { // The hooks hear only of a sound connection, and may take their time.
+		if use.Kept() && !c.sock.Quiet() {
+			return errSpoiled
+		}
 		use.Announce(x.trace, c.sock.Public())
 		traceHead(r, m.envelope)
+	}
+	if use.Kept() && !c.sock.Quiet() {
+		return errSpoiled
 	}
 	n, err := c.sock.Write(m.encoded)
 	x.wrote = n > 0

@@ -27,6 +27,7 @@ var errNotArrived = errors.New("the rest of the body has not arrived")
 type stream struct {
 	ended, closed atomic.Bool
 	framing       keepalive.Framing
+	unwatchBody   func() bool
 
 	reading sync.Mutex // held while a Read waits; guards the rest, but for the exchange's fixed fields
 	exchange
@@ -36,14 +37,14 @@ type stream struct {
 
 // newStream takes over x.
 func newStream(x *exchange, shape wire.Shape) *stream {
-	s := &stream{exchange: *x, framing: shape.Framing}
+	s := &stream{exchange: *x, framing: shape.Framing, unwatchBody: func() bool { return true }}
 	if shape.Framing == keepalive.Chunked {
 		s.in.reserve(bufferedLimit) // Chunks never bypass the buffer.
 	}
 	s.body = wire.NewBodyReader(&s.in, shape, s.conn.base.ReadBufferSize)
 	s.conn.streaming.Store(true)
 	if s.ctx.Done() != nil {
-		s.unwatch = context.AfterFunc(s.ctx, func() { s.cut(conn.Ending{Reason: conn.Canceled, Err: context.Cause(s.ctx)}) })
+		s.unwatchBody = context.AfterFunc(s.ctx, func() { s.cut(conn.Ending{Reason: conn.Canceled, Err: context.Cause(s.ctx)}) })
 	}
 	return s
 }
@@ -87,7 +88,7 @@ func (s *stream) Read(p []byte) (int, error) {
 
 // end records the error that ends the body. Unless Abort is under way, it ends the exchange too.
 func (s *stream) end(err error) {
-	s.stopWatching()
+	s.unwatchBody()
 	surplus := s.body.Free()
 	defer s.in.free()
 	if err == io.EOF && s.framing != keepalive.Sized && (s.ended.Load() || s.conn.aborted.Load() != nil) {
@@ -119,6 +120,7 @@ func (s *stream) Abort(leaked bool) {
 	if s.closed.Swap(true) {
 		return
 	}
+	s.unwatchBody()
 	reason := conn.Abandoned
 	if leaked {
 		reason = conn.Leaked

@@ -19,8 +19,8 @@ import (
 const (
 	// uploadEndTimeout bounds the wait for an upload's goroutine that has nothing left to wait for.
 	uploadEndTimeout = 50 * time.Millisecond
-	// largestWrite keeps a long upload's progress in sight.
-	largestWrite = 1 << 20
+	// An upload's progress shows with each write, and so those are small unless the socket's backlog shows it too.
+	smallWrite, largeWrite = 32 << 10, 1 << 20
 )
 
 var (
@@ -40,6 +40,7 @@ type upload struct {
 	proceed  chan bool     // nil unless the body waits for 100 Continue
 	done     chan struct{} // closed when the goroutine ends
 	unread   atomic.Int64  // of the body; 0 from its last write on, and negative while unknown
+	piece    int           // the most for one write
 	writeErr error         // the socket's; for the goroutine alone
 
 	// Set when the head arrives.
@@ -48,7 +49,7 @@ type upload struct {
 
 	mu        sync.Mutex
 	ended     bool
-	complete  bool
+	cut       conn.Ending  // why it ended early; Finished if it did not
 	onRelease *conn.Ending // the response has ended, and the room goes back when the upload has too
 }
 
@@ -60,6 +61,10 @@ func startUpload(c *Conn, r *conn.Request, envelope wire.Envelope) *upload {
 	}
 	ctx := r.Context()
 	u.watch = conn.WatchUpload(ctx, func(reason conn.Reason) { u.abort(reason, cmp.Or(context.Cause(ctx), errUploadStalled)) })
+	u.watch.Socket, u.piece = c.sock, smallWrite
+	if _, known := c.sock.Backlog(); known {
+		u.piece = largeWrite
+	}
 	go u.run()
 	return u
 }
@@ -81,7 +86,11 @@ func (u *upload) run() {
 		conn.TraceWrote(u.trace, err)
 	}
 	u.watch.Stop()
-	u.end(err == nil)
+	if err == nil {
+		u.end(conn.Ending{Reason: conn.Finished})
+	} else {
+		u.end(conn.Ending{Reason: conn.Abandoned})
+	}
 	_ = u.body.Close()
 }
 
@@ -133,7 +142,7 @@ func (u *upload) responseEnded(ending conn.Ending) {
 	u.mu.Unlock()
 	switch {
 	case ended:
-		u.end(false)
+		u.release()
 	case u.outlives:
 		u.watch.ResponseEnded()
 	default:
@@ -146,12 +155,14 @@ func (u *upload) responseEnded(ending conn.Ending) {
 func (u *upload) abort(reason conn.Reason, err error) {
 	u.mu.Lock()
 	ended := u.ended
-	u.ended = true
+	if !ended {
+		u.ended, u.cut = true, conn.Ending{Reason: reason, Err: err}
+	}
 	u.mu.Unlock()
 	if !ended {
 		u.conn.abort(reason, err)
 		u.stop()
-		u.end(false)
+		u.release()
 	}
 }
 
@@ -161,20 +172,27 @@ func (u *upload) stop() {
 	u.body.Interrupt()
 }
 
-// end records how the upload ended, if that is news, and gives the room back if the response has ended too.
-func (u *upload) end(complete bool) {
+// end records how the upload ended, unless it was aborted.
+func (u *upload) end(how conn.Ending) {
 	u.mu.Lock()
 	if !u.ended {
-		u.ended, u.complete = true, complete
+		u.ended, u.cut = true, how
 	}
-	ending := u.onRelease
-	u.onRelease, complete = nil, u.complete
+	u.mu.Unlock()
+	u.release()
+}
+
+// release is called once the upload has ended. It gives the room back if the response has too.
+func (u *upload) release() {
+	u.mu.Lock()
+	ending, cut := u.onRelease, u.cut
+	u.onRelease = nil
 	u.mu.Unlock()
 	if ending == nil {
 		return
 	}
-	if !complete && ending.Reason == conn.Finished {
-		ending.Reason = conn.Abandoned
+	if ending.Reason == conn.Finished && cut.Reason != conn.Finished {
+		*ending = cut
 	}
 	u.conn.release(*ending, u.trace)
 }

@@ -51,7 +51,7 @@ func (u *upload) sendFile(file *os.File) (sent int64, err error) {
 		return buffer.Copy(countingWriter{u}, io.LimitReader(file, length))
 	}
 	for n := int64(1); sent < length && n > 0 && err == nil; sent += n {
-		piece := min(length-sent, largestWrite)
+		piece := min(length-sent, int64(u.piece))
 		u.unread.Add(-piece)
 		n, err = sink.ReadFrom(io.LimitReader(file, piece))
 		u.watch.Progress()
@@ -79,10 +79,12 @@ func (u *upload) Read(p []byte) (int, error) {
 }
 
 // Write sends to the socket, and tells its failures apart from the body's.
-func (u *upload) Write(p []byte) (n int, err error) {
-	n, u.writeErr = u.conn.sock.Write(p)
-	u.watch.Progress()
-	return n, u.writeErr
+func (u *upload) Write(p []byte) (written int, err error) {
+	for n := 0; written < len(p) && u.writeErr == nil; written += n {
+		n, u.writeErr = u.conn.sock.Write(p[written:min(written+u.piece, len(p))])
+		u.watch.Progress()
+	}
+	return written, u.writeErr
 }
 
 // countingWriter takes the bytes of a body that does not pass through [upload.Read].
@@ -90,7 +92,7 @@ type countingWriter struct{ *upload }
 
 func (w countingWriter) Write(p []byte) (written int, err error) {
 	for n := 0; written < len(p) && err == nil; written += n {
-		piece := p[written:min(written+largestWrite, len(p))]
+		piece := p[written:min(written+largeWrite, len(p))]
 		w.unread.Add(-int64(len(piece)))
 		n, err = w.upload.Write(piece)
 	}
