@@ -103,9 +103,9 @@ func (s http2Session) get(path string, headers ...string) (*http.Response, error
 	return s.Do(Get(s.ctx, s.url+path, headers...))
 }
 
-func (s http2Session) wantDials(t *testing.T, want int) {
+func (s http2Session) wantOneConnection(t *testing.T) {
 	t.Helper()
-	Equal(t, "dials", int(s.transport.Pool.Stats().Dials), want)
+	Equal(t, "dials", s.transport.Pool.Stats().Dials, 1)
 }
 
 func TestHTTP2Servers(t *testing.T) {
@@ -127,13 +127,13 @@ var http2Checks = map[string]func(*testing.T, http2Session){
 		for path, content := range files {
 			Equal(t, "protocol", Want(t, 200, content)(s.get(path)).Proto, "HTTP/2.0")
 		}
-		s.wantDials(t, 1)
+		s.wantOneConnection(t)
 	},
 
 	"HEAD and 304 have no body": func(t *testing.T, s http2Session) {
 		head := Want(t, 200, "")(s.Do(NewRequest(s.ctx, http.MethodHead, s.url+"/medium", nil)))
 		Want(t, 304, "")(s.get("/medium", "If-Modified-Since", head.Header.Get("Last-Modified")))
-		s.wantDials(t, 1)
+		s.wantOneConnection(t)
 	},
 
 	"uploads arrive with and without a length": func(t *testing.T, s http2Session) {
@@ -141,7 +141,7 @@ var http2Checks = map[string]func(*testing.T, http2Session){
 			Want(t, 200, body)(s.Do(Post(s.ctx, s.url+"/echo", body)))
 			Want(t, 200, body)(s.Do(NewRequest(s.ctx, http.MethodPost, s.url+"/echo", &Body{Reader: strings.NewReader(body)})))
 		}
-		s.wantDials(t, 1)
+		s.wantOneConnection(t)
 	},
 
 	"a head spans several frames": func(t *testing.T, s http2Session) {
@@ -179,7 +179,7 @@ var http2Checks = map[string]func(*testing.T, http2Session){
 		for _, resp := range unread {
 			Want(t, 200, files["/large"])(resp, nil)
 		}
-		s.wantDials(t, 1)
+		s.wantOneConnection(t)
 	},
 
 	"abandoned bodies leave the connection usable": func(t *testing.T, s http2Session) {
@@ -197,7 +197,7 @@ var http2Checks = map[string]func(*testing.T, http2Session){
 			cancel()
 		}
 		Want(t, 200, files["/large"])(s.get("/large"))
-		s.wantDials(t, 1)
+		s.wantOneConnection(t)
 	},
 }
 
