@@ -107,6 +107,13 @@ func TestLoopsDoNotMultiplyThroughMiddlewareThatRewritesOrEmbeds(t *testing.T) {
 	}
 }
 
+func TestLoopsDoNotMultiplyThroughARegisteredProtocol(t *testing.T) {
+	next, base := &failing{status: 503}, Base()
+	base.RegisterProtocol("store", quick(t, next))
+	Want(t, 503, "why")(quick(t, base).RoundTrip(Get(t.Context(), "store://a")))
+	Equal(t, "attempts", len(next.times), 3)
+}
+
 // socks starts a SOCKS5 proxy that answers a password with one status, and a request with another.
 func socks(t *testing.T, password, request byte) *url.URL {
 	server := Script(t, Plain, func(c *Conn) {
