@@ -91,7 +91,7 @@ func (c *pooledConn) Release(ending conn.Ending) (err error) {
 
 func (t *Transport) noteEnding(c *pooledConn, ending conn.Ending, now time.Time) {
 	timedOut := ending.Silent && fault.TooSlow(ending.Err) && !errors.Is(ending.Err, fault.ErrOvertaken)
-	foundDead := ending.Stage != conn.Final && c.engine.Status().Closed && (ending.Reason == conn.Died || ending.Reason == conn.Stale)
+	foundDead := ending.Stage != conn.Final && (ending.Reason == conn.Died || ending.Reason == conn.Stale && c.engine.Status().Closed)
 	if timedOut {
 		t.retire(c, conn.Canceled)
 	}

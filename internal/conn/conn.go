@@ -93,7 +93,7 @@ type Stage uint8
 const (
 	Final        Stage = iota // another connection would not help
 	NotSent                   // nothing of the request was written
-	NotProcessed              // the server has said that it did not act on the request
+	NotProcessed              // the server did not act on the request, and may turn it down again
 	NotAnswered               // the connection died before any byte of the response
 )
 
