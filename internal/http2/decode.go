@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// A connection remembers this many field names in each direction, if they are this short.
-	cachedNames      = 256
-	cachedNameLength = 64
+	// Each of a connection's caches holds this many entries, whose keys are this short.
+	cacheEntries   = 256
+	cacheKeyLength = 256
 	// keptFields bounds the scratch lists that outlast a block.
 	keptFields = 128
 	// blockSlack is by how much an encoded block may exceed the head limit, and fail only its own stream.
@@ -31,19 +31,32 @@ type block struct {
 	err    error // why it is malformed
 }
 
+// field is a received field that has been checked.
+type field struct {
+	name  string // canonical; "" for one that is dropped
+	value string
+	size  int64
+	err   error // why it is malformed
+}
+
 // decoder turns field blocks into headers. Every block must go through it, to keep its table in step with the server's.
 type decoder struct {
-	table     *hpack.Decoder
-	limit     int64
-	names     map[string]string // to the canonical name, or to "" for a field that is dropped
+	table *hpack.Decoder // emits into decoded
+	limit int64
+	names map[string]string // from the wire's spelling to field.name
+	// literals spares decoding a field anew when a server, as nginx does, spells it out in every response.
+	literals map[string]field
+
 	fragments []byte
-	fields    []hpack.HeaderField
+	decoded   hpack.HeaderField
+	fields    []field
 	regular   bool // the block is past its pseudo-headers
 	block     block
 }
 
 func (d *decoder) init(tableSize int, limit int64) {
-	d.table, d.limit, d.names = hpack.NewDecoder(uint32(tableSize), d.emit), limit, make(map[string]string)
+	d.table = hpack.NewDecoder(uint32(tableSize), func(f hpack.HeaderField) { d.decoded = f })
+	d.limit, d.names, d.literals = limit, make(map[string]string), make(map[string]field)
 }
 
 // add takes a fragment. With the last one it returns the block, which is valid until the next call.
@@ -59,7 +72,6 @@ func (d *decoder) add(fragment []byte, last bool) (*block, error) {
 		fragment, d.fragments = d.fragments, nil
 	}
 	d.block, d.regular = block{}, false
-	d.table.SetEmitEnabled(true)
 	if err := d.decode(fragment); err != nil {
 		return nil, violation(http2.ErrCodeCompression, err.Error())
 	}
@@ -67,68 +79,69 @@ func (d *decoder) add(fragment []byte, last bool) (*block, error) {
 	return &d.block, nil
 }
 
-// decode feeds each leading table size update as a block of its own, since
-// hpack.Decoder refuses a second one, which RFC 7541, section 4.2, allows.
+// decode hands hpack.Decoder one instruction at a time, each as a block of its own. Otherwise
+// it would refuse a second table size update, which RFC 7541, section 4.2, allows.
 func (d *decoder) decode(encoded []byte) error {
 	for len(encoded) > 0 {
-		n := leadingSizeUpdate(encoded)
-		if n == 0 {
-			n = len(encoded)
+		length, kind := nextInstruction(encoded)
+		instruction := encoded[:length]
+		encoded = encoded[length:]
+		if kind == standalone {
+			if f, known := d.literals[string(instruction)]; known {
+				d.addField(f)
+				continue
+			}
 		}
-		if _, err := d.table.Write(encoded[:n]); err != nil {
+		if _, err := d.table.Write(instruction); err != nil {
 			return err
 		}
 		if err := d.table.Close(); err != nil {
 			return err
 		}
-		encoded = encoded[n:]
-	}
-	return nil
-}
-
-// leadingSizeUpdate returns the length of the table size update that starts p, or 0.
-func leadingSizeUpdate(p []byte) int {
-	const kindMask, kind, prefixFull, continued = 0xe0, 0x20, 0x1f, 0x80
-	if p[0]&kindMask != kind {
-		return 0
-	}
-	n := 1
-	for more := p[0]&prefixFull == prefixFull; more && n < len(p); n++ {
-		more = p[n]&continued != 0
-	}
-	return n
-}
-
-func (d *decoder) emit(f hpack.HeaderField) {
-	d.block.err = d.addField(f)
-	if d.block.err != nil {
-		d.table.SetEmitEnabled(false)
-	}
-}
-
-// addField applies RFC 9113, sections 8.2 and 8.3.
-func (d *decoder) addField(f hpack.HeaderField) error {
-	d.block.size += int64(f.Size())
-	if d.block.size > d.limit {
-		return errHeadTooLarge
-	}
-	if f.IsPseudo() {
-		if f.Name != ":status" || f.Value == "" || d.block.status != "" || d.regular {
-			return fmt.Errorf("malformed response from server: invalid pseudo-header %.64q", f.Name)
+		if kind == sizeUpdate || d.block.err != nil {
+			continue
 		}
-		d.block.status = f.Value
-		return nil
+		f := d.check(d.decoded)
+		if kind == standalone && length <= cacheKeyLength {
+			remember(d.literals, string(instruction), f)
+		}
+		d.addField(f)
 	}
-	d.regular = true
-	name, err := d.canonical(f.Name)
-	if err != nil || name == "" {
-		return err
-	}
-	if !wire.ValidValue(f.Value) {
-		return fmt.Errorf("invalid header field value for %.64q", f.Name)
-	}
-	d.fields = append(d.fields, hpack.HeaderField{Name: name, Value: textproto.TrimString(f.Value)})
+	d.decoded = hpack.HeaderField{}
 	return nil
+}
+
+// check applies RFC 9113, section 8.2.
+func (d *decoder) check(raw hpack.HeaderField) field {
+	f := field{name: raw.Name, value: textproto.TrimString(raw.Value), size: int64(raw.Size())}
+	if !raw.IsPseudo() {
+		f.name, f.err = d.canonical(raw.Name)
+	}
+	if f.err == nil && !wire.ValidValue(raw.Value) {
+		f.err = fmt.Errorf("invalid header field value for %.64q", raw.Name)
+	}
+	return f
+}
+
+// addField applies the limit on size, and RFC 9113, section 8.3.
+func (d *decoder) addField(f field) {
+	b := &d.block
+	b.size += f.size
+	switch {
+	case b.err != nil:
+	case b.size > d.limit:
+		b.err = errHeadTooLarge
+	case f.err != nil:
+		b.err = f.err
+	case f.name == ":status" && f.value != "" && b.status == "" && !d.regular:
+		b.status = f.value
+	case strings.HasPrefix(f.name, ":"):
+		b.err = fmt.Errorf("malformed response from server: invalid pseudo-header %.64q", f.name)
+	case f.name == "":
+		d.regular = true
+	default:
+		d.regular, d.fields = true, append(d.fields, f)
+	}
 }
 
 func (d *decoder) canonical(name string) (string, error) {
@@ -147,13 +160,13 @@ func (d *decoder) canonical(name string) (string, error) {
 	return canonical, nil
 }
 
-// remember adds to a cache of names, and starts over when that is full.
-func remember[V string | requestName](cache map[string]V, name string, value V) {
-	if len(cache) == cachedNames {
+// remember adds to a cache, and starts over when that is full.
+func remember[V string | field | requestName](cache map[string]V, key string, value V) {
+	if len(cache) == cacheEntries {
 		clear(cache)
 	}
-	if len(name) <= cachedNameLength {
-		cache[strings.Clone(name)] = value
+	if len(key) <= cacheKeyLength {
+		cache[key] = value
 	}
 }
 
@@ -170,13 +183,13 @@ func connectionSpecific(name string) bool {
 func (d *decoder) takeHeader() http.Header {
 	header, values := make(http.Header, len(d.fields)), make([]string, len(d.fields))
 	for i, f := range d.fields {
-		values[i] = f.Value
-		header[f.Name] = values[i : i+1 : i+1]
+		values[i] = f.value
+		header[f.name] = values[i : i+1 : i+1]
 	}
 	if len(header) < len(d.fields) { // Some name came twice.
 		clear(header)
 		for _, f := range d.fields {
-			header[f.Name] = append(header[f.Name], f.Value)
+			header[f.name] = append(header[f.name], f.value)
 		}
 	}
 	d.fields = emptied(d.fields)
@@ -184,7 +197,7 @@ func (d *decoder) takeHeader() http.Header {
 }
 
 // emptied readies a scratch list for its next use, so that it pins nothing meanwhile.
-func emptied(fields []hpack.HeaderField) []hpack.HeaderField {
+func emptied[F field | hpack.HeaderField](fields []F) []F {
 	if cap(fields) > keptFields {
 		return nil
 	}

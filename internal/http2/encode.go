@@ -2,7 +2,6 @@ package http2
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/http"
@@ -86,7 +85,7 @@ func (e *encoder) name(spelled string) requestName {
 			omitted:    connectionSpecific(lower) || lower == "host" || lower == "content-length" || lower == "trailer",
 			credential: origin.IsCredential(lower),
 		}
-		remember(e.names, spelled, name)
+		remember(e.names, strings.Clone(spelled), name) // The caller's string may be part of a large one.
 	}
 	return name
 }
@@ -176,20 +175,4 @@ func (e *encoder) reset() {
 	if cap(e.block) > keptBlockSize {
 		e.block = nil
 	}
-}
-
-// appendNeverIndexed writes f by RFC 7541, section 6.2.3. It does without the Huffman code: a
-// credential goes with every request, and coding it would cost both sides more than the rest of the head.
-func appendNeverIndexed(dst []byte, f hpack.HeaderField) []byte {
-	const neverIndexed = 0x10
-	return appendLiteral(appendLiteral(append(dst, neverIndexed), f.Name), f.Value)
-}
-
-func appendLiteral(dst []byte, s string) []byte {
-	const prefixFull = 0x7f
-	dst = append(dst, byte(min(len(s), prefixFull)))
-	if len(s) >= prefixFull {
-		dst = binary.AppendUvarint(dst, uint64(len(s)-prefixFull))
-	}
-	return append(dst, s...)
 }
