@@ -44,6 +44,7 @@ type connection struct {
 	mu       sync.Mutex
 	writable sync.Cond // the queue or a send window has more room, or a wait for that is over
 	streams  map[uint32]*stream
+	backedUp int // requests that wait for room in the queue
 	nextID   uint32
 	out      sendQueue
 	encoder  encoder
@@ -93,7 +94,7 @@ func newConnection(e *Engine, sock *conn.Socket, owner conn.Owner) *connection {
 	)
 	c.out.windowUpdate(0, e.connWindow-initialWindow)
 	if e.pingAlways {
-		c.watchHealth()
+		c.startHealthTimer()
 	}
 	return c
 }
@@ -253,11 +254,14 @@ func (c *connection) lossError(err error) error {
 	return fault.Transient(err)
 }
 
-// unsentStage is the Stage of a request that came too late for this connection. If it
-// has served nobody, the next may be no better, and so the resend must be counted.
+// unsentStage is the Stage of a request that came too late for this connection. If that has
+// served nobody, the next may be no better: the resend must be counted, or would be of no use.
 func (c *connection) unsentStage() conn.Stage {
-	if c.served {
+	switch {
+	case c.served:
 		return conn.NotSent
+	case c.err != nil && !fault.Network(c.err):
+		return conn.Final
 	}
 	return conn.NotProcessed
 }

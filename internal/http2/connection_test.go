@@ -165,6 +165,23 @@ func TestAConnectionThatEndsBeforeServingAnyoneCountsAgainstTheRequest(t *testin
 	}
 }
 
+func TestAPeerThatIsNoHTTP2ServerIsNotWorthAResend(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, s := connect(t, nil)
+		_, _ = io.WriteString(s.socket, "HTTP/1.1 400 Bad Request\r\n\r\n")
+		synctest.Wait()
+		c.do(get(t)).wantFailure(t, conn.Final, "HTTP/1.1")
+	})
+}
+
+func TestAConnectionDrainsWithItsLastStreamID(t *testing.T) {
+	bubble(t, nil, func(t *testing.T, c *client, s *server) {
+		engine.SkipToLastStreamID(c.Conn)
+		c.wantChange(func() { s.stillServes(c) }, conn.Status{Limit: 5, Expected: 5, Draining: true})
+		c.do(get(t)).wantFailure(t, conn.NotSent, "not usable")
+	}, streamLimit(5))
+}
+
 // clog makes the client's writer block.
 func (s *server) clog() {
 	s.stall(true)

@@ -38,6 +38,7 @@ const (
 	defaultConnWindow   = 1 << 30
 	defaultStreamWindow = 4 << 20
 	grownStreamWindow   = 32 << 20
+	growthFactor        = 4
 	growthBudget        = 128 << 20
 	defaultPingAfter    = 15 * time.Second
 	defaultPingTimeout  = 15 * time.Second

@@ -6,6 +6,9 @@ import (
 	"github.com/steady/steady/internal/buffer"
 )
 
+// largestBatch bounds what a window holds back, which a distant server could have used.
+const largestBatch = 1 << 20
+
 // recvWindow is what the server may send, on a stream or on a connection.
 type recvWindow struct {
 	size      int
@@ -24,7 +27,7 @@ func (w *recvWindow) take(n int) bool {
 // That is 0 until a frame is worthwhile, or a shared window is about to run out.
 func (w *recvWindow) giveBack(n int) (increment int) {
 	w.owed += n
-	if w.owed < w.size/8 && (!w.shared || w.owed < w.available) {
+	if w.owed < min(w.size/8, largestBatch) && (!w.shared || w.owed < w.available) {
 		return 0
 	}
 	increment, w.owed = w.owed, 0

@@ -9,20 +9,34 @@ const quietPingInterval = 5 * time.Minute
 type health struct {
 	timer    *time.Timer
 	watching bool          // the timer is set
-	since    time.Duration // from when on an answer could be expected
+	since    time.Duration // from when on the server has owed an answer
+	reads    int64         // connection.reads at that time, or at the last ping
 	pinged   bool          // a ping is under way
-	reads    int64         // connection.reads at that ping
 	holdOff  time.Duration // no ping before then; HEADERS and DATA clear it
 }
 
-// watchHealth is called as the connection begins to wait for the server. It needs c.mu.
+// inUse reports whether some request waits for the server. It needs c.mu.
+func (c *connection) inUse() bool { return len(c.streams) > 0 || c.backedUp > 0 }
+
+// watchHealth is called before a request begins to wait for the server. It needs c.mu.
 func (c *connection) watchHealth() {
 	h := &c.health
-	h.since = c.now()
-	if !h.watching {
-		h.watching = true
-		h.timer = time.AfterFunc(c.engine.pingAfter, c.checkHealth)
+	if c.inUse() || c.engine.pingAlways {
+		return
 	}
+	// Silence adds up over requests that each give up before a ping is due.
+	if reads := c.reads.Load(); reads != h.reads {
+		h.since, h.reads, h.pinged = c.now(), reads, false
+	}
+	if !h.watching {
+		c.startHealthTimer()
+	}
+}
+
+func (c *connection) startHealthTimer() {
+	h := &c.health
+	h.watching = true
+	h.timer = time.AfterFunc(h.since+c.engine.pingAfter-c.now(), c.checkHealth)
 }
 
 func (c *connection) checkHealth() {
@@ -42,7 +56,7 @@ func (c *connection) probe() bool {
 		return false
 	}
 	h.pinged = false
-	if len(c.streams) == 0 && !e.pingAlways {
+	if !c.inUse() && !e.pingAlways {
 		h.watching = false
 		return true
 	}
@@ -58,12 +72,16 @@ func (c *connection) probe() bool {
 	return true
 }
 
-// pingAnswered needs c.mu.
-func (c *connection) pingAnswered() {
+// pingAnswered reports whether the answer was still awaited. It needs c.mu.
+func (c *connection) pingAnswered() bool {
 	h := &c.health
-	h.pinged = false
-	h.timer.Reset(c.engine.pingAfter)
 	if !c.engine.pingAlways {
 		h.holdOff = c.now() + quietPingInterval
 	}
+	if !h.pinged {
+		return false
+	}
+	h.pinged = false
+	h.timer.Reset(c.engine.pingAfter)
+	return true
 }

@@ -302,12 +302,12 @@ func (r *reader) onPing(f *http2.PingFrame) error {
 	id := binary.BigEndian.Uint32(f.Data[:])
 	if s := c.streams[id]; s != nil && s.sentEnd && s.gotEnd {
 		s.close(conn.Ending{Reason: conn.Finished})
-	} else if id == 0 && c.health.pinged {
-		c.pingAnswered()
-	} else {
-		return r.onEmpty()
+		return nil
 	}
-	return nil
+	if id == 0 && c.pingAnswered() {
+		return nil
+	}
+	return r.onEmpty()
 }
 
 func (r *reader) onGoAway(f *http2.GoAwayFrame) {

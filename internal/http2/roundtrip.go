@@ -38,9 +38,13 @@ func (c *connection) RoundTrip(r *conn.Request, use conn.Use) (resp *http.Respon
 	}
 	x := exchange{stream: s, r: r, ctx: r.Context(), length: bodyLength(r)}
 	c.callers.Add(1)
+	panicked := true
 	defer func() {
 		c.callers.Add(-1)
 		stopTimer(x.timer)
+		if panicked {
+			x.fail(conn.Failed, errHookPanicked)
+		}
 		if resp == nil {
 			failure = x.giveUp()
 		}
@@ -49,6 +53,7 @@ func (c *connection) RoundTrip(r *conn.Request, use conn.Use) (resp *http.Respon
 	if x.send() && x.awaitHead() {
 		resp = s.handOver(r)
 	}
+	panicked = false
 	return resp, failure
 }
 
@@ -71,12 +76,8 @@ func (x *exchange) fail(reason conn.Reason, err error) {
 	x.needsHTTP1 = false
 }
 
-// giveUp releases a stream that brought no response. If that is still open, a hook has panicked.
+// giveUp releases a closed stream that brought no response.
 func (x *exchange) giveUp() conn.Failure {
-	x.c.mu.Lock()
-	x.cancel(conn.Failed, errHookPanicked)
-	x.dropUnread(x.end)
-	x.c.unlock()
 	_ = x.c.owner.Release(x.ending)
 	return conn.Failure{Err: x.ending.Err, Stage: x.ending.Stage, NeedsHTTP1: x.needsHTTP1}
 }
@@ -121,14 +122,10 @@ func (x *exchange) send() bool {
 // admit waits until the queue has room for a head. It closes the stream if that cannot be opened. It needs c.mu.
 func (x *exchange) admit() bool {
 	c := x.c
-	backedUp := func() bool { return len(c.out.frames) >= headBacklog && !c.status.Load().Draining }
 	reason := conn.Unused
-	if backedUp() && x.ctx.Err() == nil {
+	if x.mustWait() {
 		reason = conn.Canceled
-		defer context.AfterFunc(x.ctx, c.interruptWaits)()
-		for backedUp() && x.ctx.Err() == nil {
-			c.writable.Wait()
-		}
+		x.awaitQueue()
 	}
 	switch status := c.status.Load(); {
 	case x.ctx.Err() != nil:
@@ -143,10 +140,23 @@ func (x *exchange) admit() bool {
 	return !x.closed
 }
 
-func (c *connection) interruptWaits() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.writable.Broadcast()
+func (x *exchange) mustWait() bool {
+	return len(x.c.out.frames) >= headBacklog && !x.c.status.Load().Draining && x.ctx.Err() == nil
+}
+
+func (x *exchange) awaitQueue() {
+	c := x.c
+	defer context.AfterFunc(x.ctx, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.writable.Broadcast()
+	})()
+	c.watchHealth()
+	c.backedUp++
+	for x.mustWait() {
+		c.writable.Wait()
+	}
+	c.backedUp--
 }
 
 // open gives the stream its id, and queues its head, with the body if that is small and at
@@ -163,9 +173,7 @@ func (x *exchange) open(to target) (fields []hpack.HeaderField) {
 		fields = slices.Clone(c.encoder.fields)
 	}
 
-	if len(c.streams) == 0 && !c.engine.pingAlways {
-		c.watchHealth()
-	}
+	c.watchHealth()
 	x.id, x.queuedAt = c.nextID, c.out.taken+int64(len(c.out.frames))
 	x.sendWindow = c.initialWindow
 	x.recvWindow = recvWindow{size: c.engine.streamWindow, available: c.engine.streamWindow}

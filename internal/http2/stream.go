@@ -192,7 +192,7 @@ func (s *stream) consumed(n int) {
 		return
 	}
 	if room := c.engine.maxStreamWindow - w.size; room > 0 && s.pace.outruns(n, w.size, c.roundTrip, c.now) {
-		w.grow(c.engine.reserveGrowth(min(w.size, room)))
+		w.grow(c.engine.reserveGrowth(min((growthFactor-1)*w.size, room)))
 	}
 	c.out.windowUpdate(s.id, w.giveBack(n))
 }

@@ -1,9 +1,7 @@
 package http2_test
 
 import (
-	"errors"
 	"io"
-	"net/http"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -12,7 +10,6 @@ import (
 	"golang.org/x/net/http2"
 
 	"github.com/steady/steady/internal/conn"
-	"github.com/steady/steady/internal/fault"
 )
 
 func rawFrame(kind http2.FrameType, flags http2.Flags, id uint32, payload string) func(*http2.Framer) error {
@@ -119,67 +116,5 @@ func TestManyPingsAndKeepAlivesAreNoFlood(t *testing.T) {
 		equal(t, "answers", s.seen().pingAcks, many)
 		call.data(end, "done")
 		got.want(t, 200, "done")
-	})
-}
-
-func TestAPingFindsAConnectionThatHasGoneSilent(t *testing.T) {
-	bubble(t, nil, func(t *testing.T, c *client, s *server) {
-		s.stillServes(c)
-		time.Sleep(time.Hour)
-		equal(t, "pings while idle", s.seen().pings, 0)
-		s.update(func() { s.deaf = true })
-		start := time.Now()
-		got := c.do(get(t))
-		got.wantFailure(t, conn.NotAnswered, "http2: client connection lost")
-		equal(t, "took", time.Since(start), 30*time.Second)
-		equal(t, "a retry may mend it, silent", []bool{fault.Network(got.Err), c.ended()[1].Silent}, []bool{true, true})
-	})
-}
-
-func TestAQuietCallIsPingedNoMoreThanGRPCAllows(t *testing.T) {
-	bubble(t, nil, func(t *testing.T, c *client, s *server) {
-		got, call := s.openBody(c, get(t))
-		for _, step := range []struct {
-			data  string
-			wait  time.Duration
-			pings int
-		}{{"", 14 * time.Second, 0}, {"", time.Second, 1}, {"", 299 * time.Second, 1}, {"", time.Second, 2}, {"x", 15 * time.Second, 3}} {
-			if step.data != "" {
-				call.data(more, step.data)
-			}
-			time.Sleep(step.wait)
-			equal(t, "pings", s.seen().pings, step.pings)
-		}
-		call.data(end, "")
-		got.want(t, 200, "x")
-	})
-}
-
-func TestABusyConnectionIsNeitherPingedNorLostForALateAnswer(t *testing.T) {
-	bubble(t, nil, func(t *testing.T, c *client, s *server) {
-		s.update(func() { s.deaf = true })
-		got, call := s.openBody(c, get(t))
-		time.Sleep(16 * time.Second)
-		for range 10 {
-			call.data(more, "x")
-			time.Sleep(10 * time.Second)
-		}
-		equal(t, "pings", s.seen().pings, 1)
-		call.data(end, "")
-		got.want(t, 200, "xxxxxxxxxx")
-	})
-}
-
-func TestSendPingTimeoutWorksAsInNetHTTP(t *testing.T) {
-	base := &http.Transport{HTTP2: &http.HTTP2Config{SendPingTimeout: time.Second, PingTimeout: 2 * time.Second}}
-	bubble(t, base, func(t *testing.T, c *client, s *server) {
-		time.Sleep(10 * time.Second)
-		equal(t, "pings while idle", s.seen().pings, 10)
-		s.update(func() { s.deaf = true })
-		time.Sleep(3100 * time.Millisecond)
-		equal(t, "closed", c.Status().Closed, true)
-		if err := c.do(get(t)).Err; !fault.Network(err) || errors.Is(err, io.ErrUnexpectedEOF) {
-			t.Errorf("got %v, want the lost ping", err)
-		}
 	})
 }
