@@ -92,6 +92,18 @@ func TestTheTimeAsideDoublesToThirtySecondsUntilAGoodAnswer(t *testing.T) {
 	})
 }
 
+func TestWhileKeptConnectionsServeOnlyARequestThatIsSafeToRepeatProbes(t *testing.T) {
+	eachInMemory(t, func(t *testing.T, serve func(http.HandlerFunc) *http.Transport) {
+		p := over(t, twoAddresses(serve(answerStatus(503)), serve(Say("ok")), new(record[time.Time])))
+		Want(t, 503, "")(p.RoundTrip(Get(t.Context(), "http://a")))
+		getOK(t, p, "http://a")
+		time.Sleep(2 * time.Second)
+		Want(t, 200, "ok")(p.RoundTrip(Post(t.Context(), "http://a", "pay")))
+		Want(t, 503, "")(p.RoundTrip(Get(t.Context(), "http://a")))
+		getOK(t, p, "http://a")
+	})
+}
+
 func TestFailuresThatComeTogetherCountOnce(t *testing.T) {
 	eachInMemory(t, func(t *testing.T, serve func(http.HandlerFunc) *http.Transport) {
 		var failures, lookups record[time.Time]
@@ -120,7 +132,7 @@ func TestAProbeWhoseCallerLeavesIsFollowedByAnother(t *testing.T) {
 			}
 		}), serve(Say("")), new(record[time.Time])))
 		for range 60 {
-			<-start(p, Get(within(t, 100*time.Millisecond), "http://a"))
+			_ = <-start(p, Get(within(t, 100*time.Millisecond), "http://a"))
 			time.Sleep(time.Second)
 		}
 		wantAtLeast(t, "requests to the first address", requests.Load(), 3)

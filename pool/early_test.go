@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 	"time"
 
@@ -189,5 +190,37 @@ func TestAnUploadOverASlowLinkIsNotTakenForStalled(t *testing.T) {
 		})
 		Want(t, 202, "accepted")(over(t, base).RoundTrip(NewRequest(t.Context(), "PUT", server.URL, bytes.NewReader(make([]byte, size)))))
 		Equal(t, "upload", <-got, upload{size, true})
+	})
+}
+
+// slowStart is a slowLink until a given time, and then takes all there is.
+type slowStart struct{ until time.Time }
+
+func (s slowStart) Write(p []byte) (int, error) {
+	if time.Now().Before(s.until) {
+		return slowLink{}.Write(p)
+	}
+	return len(p), nil
+}
+
+// The kernel lets a writer go on only once much of its buffer is free, which on this link takes longer than a stall.
+func TestAnUploadThatASlowServerIsStillReadingFromTheSocketsBufferIsNotTakenForStalled(t *testing.T) {
+	const size = 32 << 20
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux tells how much a socket has yet to send")
+	}
+	data := make([]byte, size)
+	Each(t, func(t *testing.T, proto Protocol) {
+		t.Parallel()
+		got := make(chan upload, 1)
+		server := Script(t, proto, func(c *Conn) {
+			r := c.Responder(proto)
+			r.Next()
+			accept(r)
+			size, complete := r.Upload(slowStart{time.Now().Add(7 * time.Second)})
+			got <- upload{size, complete}
+		})
+		Want(t, 202, "accepted")(newPool(t).RoundTrip(NewRequest(t.Context(), "PUT", server.URL, bytes.NewReader(data))))
+		Equal(t, "upload", Receive(t, "the upload ends", got), upload{size, true})
 	})
 }

@@ -129,7 +129,7 @@ func TestRequestHostChangesOnlyTheHeader(t *testing.T) {
 		p := newPool(t)
 		asked := dialOnly(p, Start(t, proto, sayHostAndSNI).Listener.Addr().String())
 		req := Get(t.Context(), "https://www.example.com")
-		req.Host = "BÜCHER.test:81"
+		req.Host = "bücher.test:81"
 		Want(t, 200, "xn--bcher-kva.test:81 www.example.com")(p.RoundTrip(req))
 		Equal(t, "dialed", asked.all(), []string{"www.example.com:443"})
 	}, TLS, HTTP2)

@@ -33,6 +33,12 @@ type machine struct {
 	mu    sync.Mutex
 	dials []chan error // under way
 	calls []*call      // in the order they began
+	used  map[net.Conn]*history
+}
+
+type history struct {
+	made         time.Time
+	askedToClose bool
 }
 
 type call struct {
@@ -71,7 +77,7 @@ func TestThePoolKeepsItsRulesThroughRandomSteps(t *testing.T) {
 }
 
 func newMachine(t *testing.T, seed uint64) *machine {
-	m := &machine{t: t, random: rand.New(rand.NewPCG(seed, 0)), http2: seed%3 == 0, sockets: map[string]*Dialer{}}
+	m := &machine{t: t, random: rand.New(rand.NewPCG(seed, 0)), http2: seed%3 == 0, sockets: map[string]*Dialer{}, used: map[net.Conn]*history{}}
 	base := InMemory(t, m.serve, func(s *http.Server) { s.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: machineStreams} })
 	if m.http2 {
 		SpeakHTTP2(base)
@@ -124,16 +130,20 @@ func (m *machine) serve(w http.ResponseWriter, r *http.Request) {
 func (m *machine) begin() {
 	ctx, cancel := context.WithCancel(context.Background())
 	c := &call{host: machineHosts[m.random.IntN(len(machineHosts))], cancel: cancel, finish: make(chan struct{})}
+	closes := m.random.IntN(10) == 0
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		c.conn = info.Conn
-		if info.IdleTime >= m.pool.IdleTimeout {
-			m.t.Errorf("a connection was used after %v", info.IdleTime)
+		if m.used[c.conn] == nil {
+			m.used[c.conn] = &history{made: time.Now().Add(-info.IdleTime)}
+		} else if m.used[c.conn].askedToClose && !m.http2 || m.tooOld(c.conn) || info.IdleTime >= m.pool.IdleTimeout {
+			m.t.Errorf("a connection was used again, after %v idle: %+v", info.IdleTime, m.used[c.conn])
 		}
+		m.used[c.conn].askedToClose = m.used[c.conn].askedToClose || closes
 	}})
 	req := Get(ctx, fmt.Sprintf("http://%s?%d", c.host, len(m.calls)))
-	req.Close = m.random.IntN(10) == 0
+	req.Close = closes
 	m.mu.Lock()
 	m.calls = append(m.calls, c)
 	m.mu.Unlock()
@@ -143,6 +153,10 @@ func (m *machine) begin() {
 		defer m.mu.Unlock()
 		c.resp, c.returned = resp, true
 	}()
+}
+
+func (m *machine) tooOld(c net.Conn) bool {
+	return m.pool.Lifetime > 0 && time.Since(m.used[c].made) >= m.pool.Lifetime
 }
 
 func (c *call) waits() bool { return !c.returned }
@@ -230,10 +244,16 @@ func (m *machine) checkOrigin(host string, s pool.Stats) {
 		users[c.conn]++
 		m.require("no connection has too many users", users[c.conn] == 1 || m.http2 && users[c.conn] <= machineStreams)
 	}
-	m.require("sockets never pass the limit", sockets.Peak() <= limit)
+	draining := 0
+	for c := range users {
+		if m.http2 && (m.used[c].askedToClose || m.tooOld(c)) {
+			draining++
+		}
+	}
+	m.require("only draining sockets pass the limit", sockets.Open()-draining <= limit && (m.http2 || sockets.Peak() <= limit))
 	m.require("each slot is a socket", sockets.Open() == s.Open+s.Dialing)
 	m.require("idle means no user", s.Open-s.Idle == len(users))
-	m.require("nobody stands below the limit", s.Waiting == 0 || s.Open+s.Dialing == limit)
+	m.require("nobody stands below the limit", s.Waiting == 0 || s.Open+s.Dialing >= limit)
 	m.require("nobody waits beside an idle connection", len(waiting) == 0 || s.Idle == 0)
 	m.require("whoever waits stands at the limit or has a dial", s.Waiting <= len(waiting) && (s.Waiting == len(waiting) || s.Dialing > 0))
 	if !m.http2 {

@@ -218,7 +218,7 @@ func TestOnceAnOriginHasAskedForHTTP1ABodyThatCannotBeResentGetsThrough(t *testi
 	for name, demand := range demands {
 		t.Run(name, func(t *testing.T) {
 			server, p := wantsHTTP1(t, demand), newPool(t)
-			<-start(p, NewRequest(t.Context(), "POST", server.URL, oneShot("pay")))
+			_ = <-start(p, NewRequest(t.Context(), "POST", server.URL, oneShot("pay")))
 			Want(t, 200, "pay")(p.RoundTrip(NewRequest(t.Context(), "POST", server.URL, oneShot("pay"))))
 		})
 	}
@@ -236,4 +236,28 @@ func TestABaseThatRulesOutHTTP1NeverFallsBackToIt(t *testing.T) {
 			WantError(t, err, "HTTP_1_1_REQUIRED")
 		}
 	}
+}
+
+func TestOne505DoesNotCutOffAnOriginThatSpeaksOnlyHTTP2(t *testing.T) {
+	server := Script(t, HTTP2, func(c *Conn) {
+		secure, _ := c.Conn.(*tls.Conn)
+		if secure.Handshake() != nil || secure.ConnectionState().NegotiatedProtocol != "h2" {
+			return
+		}
+		r := c.Responder(HTTP2)
+		if c.Index == 0 && r.Next() {
+			r.Answer(505, "from an upstream")
+		}
+		r.AnswerAll(200, "ok")
+	})
+	p := newPool(t)
+	_ = <-start(p, Get(t.Context(), server.URL))
+	getOK(t, p, server.URL)
+}
+
+func TestA421FromOneReplicaIsSentToAnother(t *testing.T) {
+	eachCluster(t, func(_ *testing.T, c *cluster) {
+		c.handle(0, answerStatus(421))
+		c.wantAnswersFrom(1)
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http/httptrace"
 	"runtime"
 	"strings"
 	"sync"
@@ -187,5 +188,22 @@ func TestAStray408ThatIsThereWhenAWaiterGetsTheConnectionIsNobodys(t *testing.T)
 			return err
 		})
 		Equal(t, "requests", server.Requests(), 3*callers)
+	}, Plain, TLS)
+}
+
+func TestA408ThatArrivesDuringAHookIsNobodysResponse(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		inHook, p, dialer := make(chan struct{}), newPool(t), new(Dialer)
+		arrived := watchArrivals(t, dialer)
+		p.Base.DialContext = dialer.DialContext
+		server := Script(t, proto, spoilFirst(t, inHook, spoilers["a 408"]))
+		getOK(t, p, server.URL)
+		ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
+			if info.Reused {
+				close(inHook)
+				arrived(1)
+			}
+		}})
+		Want(t, 200, "ok")(p.RoundTrip(Post(ctx, server.URL, "pay")))
 	}, Plain, TLS)
 }

@@ -41,20 +41,27 @@ func connect(t *testing.T, p Protocol, serve func(*Conn, *Responder), tune ...fu
 		f(o.base)
 	}
 	sock := o.dial()
-	o.mu.Lock()
-	if p == HTTP2 {
-		o.conn = http2.NewEngine(o.base).Open(sock, o)
-	} else {
-		o.conn = http1.Open(sock, o.base, o)
-	}
-	o.told = o.conn.Status()
-	o.mu.Unlock()
+	WantIs(t, o.open(sock), nil)
 	t.Cleanup(func() {
 		o.conn.Close()
 		Eventually(t, "all room is given back", func() bool { return o.held() == 0 })
 	})
 	o.awaitStatus("it has its real limit", func(s conn.Status) bool { return s.Limit > 0 && s.Expected <= s.Limit })
 	return o
+}
+
+func (o *owner) open(sock *conn.Socket) (err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.protocol == HTTP2 {
+		o.conn, err = http2.NewEngine(o.base).Open(o.t.Context(), sock, o)
+	} else {
+		o.conn = http1.Open(sock, o.base, o)
+	}
+	if err == nil {
+		o.told = o.conn.Status()
+	}
+	return err
 }
 
 func (o *owner) dial() *conn.Socket {
