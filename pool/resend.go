@@ -13,12 +13,13 @@ import (
 	"github.com/steady/steady/internal/layer"
 )
 
-// A request that the server did not process is sent again up to mostInVain times while
-// the origin answers nothing else, and mostResends times in all. After the first
-// resend the pauses double from firstPause, up to longestPause.
+// A request that the server did not process is sent again up to mostInVain times while the origin
+// answers nothing else. After the first resend come up to mostPauses, which double from firstPause to
+// longestPause. A server that serves a quota on each connection needs none, for mostUnpaused resends.
 const (
 	mostInVain   = 6
-	mostResends  = 32
+	mostPauses   = 32
+	mostUnpaused = 256
 	firstPause   = 10 * time.Millisecond
 	longestPause = 160 * time.Millisecond
 )
@@ -157,9 +158,10 @@ func (t *Transport) countResend(held lease, h *resends) (pause time.Duration, al
 		t.dispatch(c.pool, time.Now())
 	}
 	h.total, h.inVain, h.last = h.total+1, h.inVain+1, held
-	if h.total > 1 && !(progress && spent) { // A server that serves a quota on each connection needs no respite.
+	metQuota := progress && spent && h.total <= mostUnpaused
+	if h.total > 1 && !metQuota {
 		pause = min(firstPause<<h.paused, longestPause)
 		h.paused++
 	}
-	return pause, h.inVain <= mostInVain && h.total <= mostResends
+	return pause, h.inVain <= mostInVain && h.paused < mostPauses
 }

@@ -25,7 +25,6 @@ type flight struct {
 	route
 	call    *layer.Call
 	link    *layer.Attempt // to the pool
-	above   *layer.Attempt // of a loop above, which link stands in for
 	entry   *attempt.Entry // nil unless something needs it
 	timeout *activeTimer   // nil without AttemptTimeout
 }
@@ -69,11 +68,11 @@ func (s *sender) prepare(c company) flight {
 	if s.nested && s.policy.AttemptTimeout == 0 {
 		return f // The loop above keeps its link to the pool.
 	}
-	f.link, f.above = new(layer.Attempt), call.Attempt
-	call.Attempt = f.link
-	if f.above != nil {
-		f.link.Hedge, f.link.Avoid, f.link.OnQueue = f.above.Hedge, f.above.Avoid, f.above.OnQueue
+	f.link = &layer.Attempt{Outer: call.Attempt}
+	if above := call.Attempt; above != nil {
+		f.link.Hedge, f.link.Avoid, f.link.OnQueue = above.Hedge, above.Avoid, above.OnQueue
 	}
+	call.Attempt = f.link
 	if s.policy.AttemptTimeout > 0 {
 		f.timeout = startActiveTimer(f.link, s.policy.AttemptTimeout, func() { call.Cancel(fault.ErrAttemptTimeout) })
 	}
@@ -92,9 +91,6 @@ func (f *flight) send() answer {
 	a := f.exchange(f.call.Request)
 	expired := f.timeout.stop() && errors.Is(context.Cause(f.call.Request.Context()), fault.ErrAttemptTimeout)
 	a.resp, a.err = f.call.End(a.resp, a.err)
-	if f.above != nil {
-		f.above.SetReport(f.link.Report())
-	}
 	switch {
 	case expired:
 		f.ledger.timedOut.Add(1)

@@ -49,6 +49,9 @@ func Wait(ctx context.Context, done <-chan struct{}, limit time.Duration) bool {
 		return true
 	default:
 	}
+	if limit <= 0 {
+		return false
+	}
 	select {
 	case <-done:
 		return true

@@ -155,6 +155,8 @@ type Attempt struct {
 	Avoid string
 	// OnQueue, if set, is called on the request's goroutine as it begins and ends to stand at the pool's limit.
 	OnQueue func(queued bool)
+	// Outer, if set, is the attempt of a loop above, which hears every report too.
+	Outer *Attempt
 
 	mu     sync.Mutex
 	report Report
@@ -177,9 +179,9 @@ func (a *Attempt) Report() Report {
 
 // SetReport is for the pool. a may be nil.
 func (a *Attempt) SetReport(report Report) {
-	if a != nil {
+	for ; a != nil; a = a.Outer {
 		a.mu.Lock()
-		defer a.mu.Unlock()
 		a.report = report
+		a.mu.Unlock()
 	}
 }
