@@ -114,11 +114,12 @@ func (c *connection) flush() {
 }
 
 func (c *connection) writeLoop() {
+	var yieldFrom time.Duration
 	for {
 		<-c.wakeWriter
 		for busy := true; busy; {
 			if c.callers.Load() > 1 {
-				runtime.Gosched() // The other callers' frames then share this write.
+				yieldFrom = c.yield(yieldFrom)
 			}
 			last, err := c.writeBatch()
 			if last || err != nil {
@@ -131,6 +132,21 @@ func (c *connection) writeLoop() {
 			c.mu.Unlock()
 		}
 	}
+}
+
+// yield lets other callers add their frames to the next write, unless it is too soon, and returns
+// when it may do so again. Behind goroutines that compute, a yield costs far more than it saves.
+func (c *connection) yield(from time.Duration) (next time.Duration) {
+	const timeSlice = 10 * time.Millisecond // of Go's scheduler
+	began := c.now()
+	if began < from {
+		return from
+	}
+	runtime.Gosched()
+	if took := c.now() - began; took > timeSlice {
+		return began + 20*took
+	}
+	return 0
 }
 
 // writeBatch writes all that is queued. It is the last batch if the connection has been shut down.
