@@ -132,7 +132,7 @@ func TestAProbeWhoseCallerLeavesIsFollowedByAnother(t *testing.T) {
 			}
 		}), serve(Say("")), new(record[time.Time])))
 		for range 60 {
-			_ = <-start(p, Get(within(t, 100*time.Millisecond), "http://a"))
+			_, _ = Text(p.RoundTrip(Get(within(t, 100*time.Millisecond), "http://a")))
 			time.Sleep(time.Second)
 		}
 		wantAtLeast(t, "requests to the first address", requests.Load(), 3)

@@ -125,7 +125,7 @@ func TestAFailedOrUnansweredHandshakeSetsItsAddressAside(t *testing.T) {
 				if name == "TLSHandshakeTimeout" {
 					c.pool.Base.TLSHandshakeTimeout = 2 * time.Second
 				}
-				_ = <-start(c.pool, Get(ctx, c.url)) // It may fail, or move on by itself.
+				_, _ = Text(c.pool.RoundTrip(Get(ctx, c.url))) // It may fail, or move on by itself.
 				c.wantAnswersFrom(1, 1)
 				c.wantSetAside(1)
 			}, TLS, HTTP2)

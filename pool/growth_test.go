@@ -81,7 +81,6 @@ func TestMemoryReturnsAfterTenThousandCanceledWaitersBehindABlockedDialer(t *tes
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}})
-	p.Logger = slog.New(slog.DiscardHandler)
 	wave := func() {
 		ctx, cancel := context.WithCancel(t.Context())
 		var waiters sync.WaitGroup

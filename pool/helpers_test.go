@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"slices"
@@ -20,6 +21,7 @@ import (
 func over(t *testing.T, base *http.Transport) *pool.Transport {
 	t.Helper()
 	p := pool.From(base)
+	p.Logger = slog.New(slog.DiscardHandler)
 	t.Cleanup(func() {
 		Eventually(t, "every slot is given back", func() bool {
 			p.CloseIdleConnections()

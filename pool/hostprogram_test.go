@@ -40,7 +40,6 @@ func TestWaitingBehindOpenBodiesForcesNoCollection(t *testing.T) {
 		runtime.ReadMemStats(&before)
 		p := over(t, serve(Hang))
 		p.MaxConnections = 1
-		logTo(p)
 		Open(t)(p.RoundTrip(Get(t.Context(), "http://a")))
 		WantIs(t, <-start(p, Get(within(t, 5*time.Minute), "http://a")), context.DeadlineExceeded)
 		runtime.ReadMemStats(&after)
@@ -70,7 +69,6 @@ func TestADroppedBodyInABubbleEndsWithItsRequestAndCrashesNothing(t *testing.T) 
 	eachInMemory(t, func(t *testing.T, serve func(http.HandlerFunc) *http.Transport) {
 		p := over(t, serve(okOrHang))
 		p.MaxConnections = 1
-		logTo(p)
 		_, err := p.RoundTrip(Get(within(t, time.Second), "http://a/hang"))
 		WantIs(t, err, nil)
 		awaitCleanups()

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -242,17 +243,15 @@ func TestAPOSTThatTheServerReadIsNotResent(t *testing.T) {
 }
 
 func TestTheResendGoesToANewConnectionAndHappensOnce(t *testing.T) {
-	both := make(chan struct{})
+	var both sync.WaitGroup
+	both.Add(2)
 	server := Script(t, Plain, func(c *Conn) {
 		c.Request()
-		switch c.Index {
-		case 0:
-			<-both
-		case 1:
-			close(both)
-		default:
+		if c.Index > 1 {
 			return
 		}
+		both.Done()
+		both.Wait()
 		c.Send(OK("ok"))
 		c.Request()
 	})

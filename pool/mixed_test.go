@@ -90,7 +90,6 @@ func TestNoMixOfFaultsAndCancellationsCrossesAnswersDoublesAPOSTOrLosesASlot(t *
 		t.Run(fmt.Sprint("limit ", limit), func(t *testing.T) {
 			eachCluster(t, func(t *testing.T, c *cluster) {
 				c.pool.MaxConnections = limit
-				logTo(c.pool)
 				var posts sync.Map
 				for i := range c.Hosts {
 					c.handle(i, misbehave(c, i, &posts))

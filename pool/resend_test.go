@@ -110,7 +110,6 @@ func TestAServerThatTurnsEveryConnectionAwayGetsNoStormOfHandshakes(t *testing.T
 			c.AwaitClose()
 		})
 		p := withDefaults(t, base)
-		logTo(p)
 		burst(t, callers, 1, func(string) error {
 			if err := <-start(p, Get(patiently(t), server.URL)); !fault.Unsent(err) {
 				return fmt.Errorf("want proof that it was not processed, got %w", err)
@@ -218,7 +217,7 @@ func TestOnceAnOriginHasAskedForHTTP1ABodyThatCannotBeResentGetsThrough(t *testi
 	for name, demand := range demands {
 		t.Run(name, func(t *testing.T) {
 			server, p := wantsHTTP1(t, demand), newPool(t)
-			_ = <-start(p, NewRequest(t.Context(), "POST", server.URL, oneShot("pay")))
+			_, _ = Text(p.RoundTrip(NewRequest(t.Context(), "POST", server.URL, oneShot("pay"))))
 			Want(t, 200, "pay")(p.RoundTrip(NewRequest(t.Context(), "POST", server.URL, oneShot("pay"))))
 		})
 	}
@@ -251,7 +250,7 @@ func TestOne505DoesNotCutOffAnOriginThatSpeaksOnlyHTTP2(t *testing.T) {
 		r.AnswerAll(200, "ok")
 	})
 	p := newPool(t)
-	_ = <-start(p, Get(t.Context(), server.URL))
+	_, _ = Text(p.RoundTrip(Get(t.Context(), server.URL)))
 	getOK(t, p, server.URL)
 }
 

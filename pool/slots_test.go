@@ -199,7 +199,6 @@ func TestADialThatSomebodyWaitsForDoesNotGiveWay(t *testing.T) {
 	eachInMemory(t, func(t *testing.T, serve func(http.HandlerFunc) *http.Transport) {
 		p := over(t, slowDials(serve(Say("ok")), 5*time.Second))
 		p.MaxConnections = 1
-		logTo(p)
 		burst(t, 3, 1, func(string) error { return <-start(p, Get(t.Context(), "http://a")) })
 		Equal(t, "dials", p.Stats().Dials, 1)
 	})
@@ -209,7 +208,6 @@ func TestASlowHandshakeFinishesThoughEveryCallerIsImpatient(t *testing.T) {
 	eachInMemory(t, func(t *testing.T, serve func(http.HandlerFunc) *http.Transport) {
 		p := over(t, slowDials(serve(Say("ok")), 4*time.Second))
 		p.MaxConnections = 2
-		logTo(p)
 		for began := time.Now(); <-start(p, Get(within(t, 300*time.Millisecond), "http://a")) != nil; {
 			wantAtMost(t, "time without a success", time.Since(began), 4*time.Second)
 		}
@@ -239,7 +237,6 @@ func TestLongWatchesOnConnectionsThatWereToldToGoAwayUseUpNoSlots(t *testing.T) 
 	synctest.Test(t, func(t *testing.T) {
 		p := overHTTP2(t, goAwayOrOK)
 		p.MaxConnections = 6
-		logTo(p)
 		for range 20 {
 			Open(t)(p.RoundTrip(Get(within(t, time.Hour), "http://a/hang")))
 			for range 9 {
@@ -253,7 +250,6 @@ func TestASharedConnectionThatARequestAskedToCloseLeavesTheCountToo(t *testing.T
 	synctest.Test(t, func(t *testing.T) {
 		p := overHTTP2(t, okOrHang)
 		p.MaxConnections = 1
-		logTo(p)
 		Open(t)(p.RoundTrip(Get(t.Context(), "http://a/hang")))
 		last := Get(t.Context(), "http://a")
 		last.Close = true
@@ -274,7 +270,6 @@ func TestAnIdleConnectionThatAllowsNoStreamGivesWay(t *testing.T) {
 		})
 		p := over(t, base)
 		p.MaxConnections = 1
-		logTo(p)
 		for range 2 {
 			Want(t, 200, "ok")(p.RoundTrip(Get(within(t, 5*time.Second), server.URL)))
 		}
@@ -287,7 +282,6 @@ func TestAHedgeThatWaitsForAnotherAddressHoldsUpNobody(t *testing.T) {
 		SpeakHTTP2(replica)
 		p := over(t, twoAddresses(replica, replica, new(record[time.Time])))
 		p.MaxConnections = 1
-		logTo(p)
 		first := new(layer.Attempt)
 		Open(t)(asAttempt(p, Get(t.Context(), "http://a/hang"), first))
 		hedge := &layer.Attempt{Hedge: true, Avoid: first.Report().Address}

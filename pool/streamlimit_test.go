@@ -115,7 +115,6 @@ func TestEveryPUTOfABurstFinishesWhileTheStreamLimitChanges(t *testing.T) {
 				})
 				p := newPool(t)
 				p.MaxConnections = limit
-				logTo(p)
 				burst(t, 100, 3, func(id string) error {
 					text, err := Text(p.RoundTrip(NewRequest(patiently(t), "PUT", server.URL, strings.NewReader(id))))
 					if err == nil && text != id {
