@@ -114,7 +114,7 @@ func (t *Transport) steer(p *originPool, need *demand, now time.Time) {
 	if until, known := t.needHTTP1[p.origin]; known && now.After(until) {
 		delete(t.needHTTP1, p.origin)
 	} else if known && need.req.Header["Te"] == nil { // gRPC asks for trailers, and cannot do without HTTP/2.
-		need.route.http1Only = true
+		need.fellBack, need.route.http1Only = !need.route.http1Only, true
 	}
 	if p.ready.back == nil {
 		return
@@ -139,6 +139,15 @@ func (t *Transport) fallBackToHTTP1(need *demand) bool {
 	}
 	t.needHTTP1[need.origin.Clone()] = time.Now().Add(fallbackTime)
 	return true
+}
+
+// judgeFallback takes an origin back to HTTP/2 if HTTP/1.1 has fared no better. resp is nil after a failure.
+func (t *Transport) judgeFallback(need *demand, resp *http.Response) {
+	if need.ctx.Err() == nil && (resp == nil || resp.StatusCode == http.StatusHTTPVersionNotSupported) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		delete(t.needHTTP1, need.origin)
+	}
 }
 
 // dropIdleLike closes the connections to dead's address that have been idle at least as long: a middlebox forgets them together.

@@ -123,9 +123,8 @@ func (t *Transport) makeRoom(p *originPool) {
 			return
 		}
 	}
-	if p.ready.front != nil {
+	t.cancelSpareDial(p)
+	if p.ready.front != nil && p.closing == 0 && p.holders().draining == 0 {
 		t.retire(p.ready.front.item, conn.Evicted)
-	} else {
-		t.cancelSpareDial(p)
 	}
 }

@@ -49,6 +49,7 @@ func (t *Transport) send(r *conn.Request, need *demand) (*http.Response, error) 
 			if err := r.Replay.Rewind(need.ctx); err != nil {
 				return nil, err
 			}
+			need.fellBack = need.fellBack || resp.StatusCode == http.StatusHTTPVersionNotSupported
 			held, err = t.acquire(need, true, false)
 			continue
 		}
@@ -66,6 +67,7 @@ func (t *Transport) send(r *conn.Request, need *demand) (*http.Response, error) 
 			}
 			return nil, cmp.Or(context.Cause(need.ctx), failure.Err)
 		}
+		need.fellBack = need.fellBack || failure.NeedsHTTP1
 		held, err = t.acquire(need, true, keptTurn)
 	}
 	return nil, err

@@ -47,7 +47,11 @@ func (t *Transport) RoundTrip(req *http.Request) (resp *http.Response, err error
 	if err := t.admit(req, r, &need); err != nil {
 		return nil, err
 	}
-	return t.send(r, &need)
+	resp, err = t.send(r, &need)
+	if need.fellBack {
+		t.judgeFallback(&need, resp)
+	}
+	return resp, err
 }
 
 // demand is what a request needs of a connection.
@@ -59,6 +63,7 @@ type demand struct {
 	route        route
 	oneShot      bool
 	avoid, probe string // an address to stay away from, or to try again; either yields to the limit
+	fellBack     bool   // it has asked for HTTP/1.1 because the server wanted that
 	// newerThan is set for a resend, which needs a connection made after the failure.
 	newerThan uint64
 

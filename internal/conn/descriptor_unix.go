@@ -30,7 +30,7 @@ func descriptorOf(c net.Conn) *descriptor {
 	d := &descriptor{conn: c, raw: raw}
 	d.peek = func(fd uintptr) {
 		_, _, err := syscall.Recvfrom(int(fd), d.scratch[:], syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
-		d.empty = err == syscall.EAGAIN //nolint:errorlint // A bare errno.
+		d.empty = err == syscall.EAGAIN
 	}
 	return d
 }

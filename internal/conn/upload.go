@@ -11,6 +11,8 @@ import (
 // UploadStallLimit is how long an upload may make no progress once its response has ended.
 const UploadStallLimit = 3 * time.Second
 
+const stallCheckInterval = 250 * time.Millisecond
+
 // An UploadWatch ends a streamed upload when its request ends, or when it stalls
 // after its response has ended. It is safe for concurrent use.
 type UploadWatch struct {
@@ -23,6 +25,7 @@ type UploadWatch struct {
 
 	mu      sync.Mutex
 	stall   *time.Timer
+	moved   time.Time // the last progress
 	backlog int
 	stopped bool
 }
@@ -38,37 +41,33 @@ func (w *UploadWatch) ResponseEnded() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.stopped && w.stall == nil {
-		w.backlogMoved()
-		w.stall = time.AfterFunc(UploadStallLimit, w.stalled)
+		w.moved, w.stall = time.Now(), time.AfterFunc(stallCheckInterval, w.check)
 	}
-}
-
-func (w *UploadWatch) stalled() {
-	w.mu.Lock()
-	moved := w.backlogMoved()
-	w.mu.Unlock()
-	if moved {
-		w.Progress()
-	} else {
-		w.abort(Abandoned)
-	}
-}
-
-func (w *UploadWatch) backlogMoved() bool {
-	before := w.backlog
-	if w.Socket != nil {
-		w.backlog, _ = w.Socket.Backlog()
-	}
-	return w.backlog != before
 }
 
 // Progress tells that some bytes have left.
 func (w *UploadWatch) Progress() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.stopped && w.stall != nil {
-		w.backlogMoved()
-		w.stall.Reset(UploadStallLimit)
+	if w.stall != nil {
+		w.moved = time.Now()
+	}
+}
+
+func (w *UploadWatch) check() {
+	w.mu.Lock()
+	if w.Socket != nil {
+		if backlog, _ := w.Socket.Backlog(); backlog != w.backlog {
+			w.backlog, w.moved = backlog, time.Now()
+		}
+	}
+	left := UploadStallLimit - time.Since(w.moved)
+	if left > 0 && !w.stopped {
+		w.stall.Reset(min(left, stallCheckInterval))
+	}
+	w.mu.Unlock()
+	if left <= 0 {
+		w.abort(Abandoned)
 	}
 }
 
