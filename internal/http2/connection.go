@@ -39,6 +39,7 @@ type connection struct {
 	openBodies atomic.Int32
 	callers    atomic.Int32 // in RoundTrip
 	reads      atomic.Int64 // from the socket
+	written    atomic.Int64 // bytes, to the socket
 	lastRead   atomic.Int64 // by now()
 
 	mu       sync.Mutex

@@ -7,12 +7,13 @@ const quietPingInterval = 5 * time.Minute
 
 // health finds a connection that has gone silent. Its times are by [connection.now].
 type health struct {
-	timer    *time.Timer
-	watching bool          // the timer is set
-	since    time.Duration // from when on the server has owed an answer
-	reads    int64         // connection.reads at that time, or at the last ping
-	pinged   bool          // a ping is under way
-	holdOff  time.Duration // no ping before then; HEADERS and DATA clear it
+	timer     *time.Timer
+	watching  bool          // the timer is set
+	since     time.Duration // from when on the server has owed an answer
+	reads     int64         // connection.reads at that time, or at the last ping
+	pinged    bool          // a ping is under way
+	delivered int64         // bytes that the peer had taken when the wait for its answer began
+	holdOff   time.Duration // no ping before then; HEADERS and DATA clear it
 }
 
 // inUse reports whether some request waits for the server. It needs c.mu.
@@ -40,8 +41,9 @@ func (c *connection) startHealthTimer() {
 }
 
 func (c *connection) checkHealth() {
+	backlog, _ := c.sock.Backlog()
 	c.mu.Lock()
-	lost := c.err == nil && !c.probe()
+	lost := c.err == nil && !c.probe(c.written.Load()-int64(backlog))
 	c.unlock()
 	if lost {
 		c.engine.count("conn_close_lost_ping")
@@ -50,10 +52,16 @@ func (c *connection) checkHealth() {
 }
 
 // probe sends a ping if one is due, and sets the timer. It reports false if the last one brought no answer.
-func (c *connection) probe() bool {
+func (c *connection) probe(delivered int64) bool {
 	h, e := &c.health, c.engine
 	if h.pinged && h.reads == c.reads.Load() {
-		return false
+		// On a slow link, the ping may still be behind an upload.
+		moving := h.delivered < delivered && delivered < c.out.end()
+		if moving {
+			h.delivered = delivered
+			h.timer.Reset(e.pingTimeout)
+		}
+		return moving
 	}
 	h.pinged = false
 	if !c.inUse() && !e.pingAlways {
@@ -66,7 +74,7 @@ func (c *connection) probe() bool {
 		h.timer.Reset(min(due-now, e.pingAfter))
 		return true
 	}
-	h.pinged, h.reads = true, c.reads.Load()
+	h.pinged, h.reads, h.delivered = true, c.reads.Load(), delivered
 	c.out.ping(0)
 	h.timer.Reset(e.pingTimeout)
 	return true

@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/steady/steady/internal/conn"
 	"github.com/steady/steady/internal/fault"
+	engine "github.com/steady/steady/internal/http2"
 )
 
 func TestAPingFindsAConnectionThatHasGoneSilent(t *testing.T) {
@@ -58,6 +61,20 @@ func TestABusyConnectionIsNeitherPingedNorLostForALateAnswer(t *testing.T) {
 		equal(t, "pings", s.seen().pings, 1)
 		call.data(end, "")
 		got.want(t, 200, "xxxxxxxxxx")
+	})
+}
+
+func TestASlowUploadIsNotTakenForALostConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		s, base := serve(t, far), &http.Transport{HTTP2: &http.HTTP2Config{PingTimeout: 3 * time.Second}}
+		c := open(t, engine.NewEngine(base), base, slowLink{near})
+		s.settings(streamWindow(10 * mib))
+		s.grant(10 * mib)
+		done, call := s.exchange(c, post(t, strings.Repeat("x", 2*mib)))
+		s.await(func() bool { return call.ended })
+		call.ok("")
+		(<-done).want(t, 200, "")
 	})
 }
 

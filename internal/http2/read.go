@@ -288,6 +288,9 @@ func (r *reader) onWindowUpdate(s *stream, f *http2.WindowUpdateFrame) error {
 		s.reject(http2.ErrCodeFlowControl, errWindowOverflow)
 	default:
 		s.sendWindow += int64(f.Increment)
+		if s.upload != nil {
+			s.upload.watch.Progress() // The server reads, even if the socket's buffers hide that.
+		}
 	}
 	c.writable.Broadcast()
 	return nil

@@ -94,7 +94,7 @@ func TestARequestThatCannotBeSentLeavesTheConnectionAlone(t *testing.T) {
 }
 
 func TestTheServersTableSizeIsKeptTo(t *testing.T) {
-	bubble(t, nil, func(t *testing.T, c *client, s *server) {
+	bubble(t, nil, func(_ *testing.T, c *client, s *server) {
 		for _, size := range []uint32{4096, 0, 100, 4096} {
 			s.settings(http2.Setting{ID: http2.SettingHeaderTableSize, Val: size})
 			synctest.Wait()

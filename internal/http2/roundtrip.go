@@ -174,7 +174,7 @@ func (x *exchange) open(to target) (fields []hpack.HeaderField) {
 	}
 
 	c.watchHealth()
-	x.id, x.queuedAt = c.nextID, c.out.taken+int64(len(c.out.frames))
+	x.id, x.queuedAt = c.nextID, c.out.end()
 	x.sendWindow = c.initialWindow
 	x.recvWindow = recvWindow{size: c.engine.streamWindow, available: c.engine.streamWindow}
 	c.streams[x.id] = x.stream

@@ -85,7 +85,7 @@ func (s *server) readFrames() {
 		s.await(func() bool { return !s.stalled })
 		frame, err := framer.ReadFrame()
 		if err != nil {
-			if err != io.EOF && err != io.ErrUnexpectedEOF && err != io.ErrClosedPipe { //nolint:errorlint // A pipe's are bare.
+			if err != io.EOF && err != io.ErrUnexpectedEOF && err != io.ErrClosedPipe {
 				s.t.Errorf("the client sent a malformed frame: %v (%v)", err, framer.ErrorDetail())
 			}
 			return
@@ -137,8 +137,8 @@ func (s *server) write(frames func(*http2.Framer) error) bool {
 }
 
 // settings acknowledges the client's along with the first.
-func (s *server) settings(settings ...http2.Setting) bool {
-	return s.write(func(f *http2.Framer) error {
+func (s *server) settings(settings ...http2.Setting) {
+	s.write(func(f *http2.Framer) error {
 		var first bool
 		s.update(func() { first, s.greeted, s.unacked = !s.greeted, true, append(s.unacked, settings) })
 		err := f.WriteSettings(settings...)
@@ -224,9 +224,9 @@ func (c call) writeBlock(end bool, block []byte) error {
 }
 
 // frame sends one DATA frame, whatever the windows say.
-func (c call) frame(end bool, data string, padding []byte) bool {
+func (c call) frame(end bool, data string, padding []byte) {
 	c.s.update(func() { c.charge(end, len(data)+len(padding)+min(len(padding), 1)) })
-	return c.s.write(func(f *http2.Framer) error { return f.WriteDataPadded(c.id, end, []byte(data), padding) })
+	c.s.write(func(f *http2.Framer) error { return f.WriteDataPadded(c.id, end, []byte(data), padding) })
 }
 
 func (c call) charge(end bool, n int) {

@@ -57,7 +57,7 @@ func (s *stream) close(ending conn.Ending) {
 	c := s.c
 	ending.Silent = ending.Err != nil && ending.Reason != conn.Unused && s.reads == c.reads.Load()
 	if s.head.status != 0 {
-		ending.Stage = conn.Final
+		ending.Stage, ending.StatusCode = conn.Final, s.head.status
 	}
 	s.closed, s.ending = true, ending
 	delete(c.streams, s.id)

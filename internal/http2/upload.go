@@ -12,7 +12,8 @@ import (
 	"github.com/steady/steady/internal/wire"
 )
 
-const uploadBufferSize = 64 << 10
+// uploadBufferSize makes a frame that fills four TLS records.
+const uploadBufferSize = 64<<10 - frameHeaderSize
 
 // upload streams a request's body, on a goroutine of its own.
 type upload struct {
@@ -21,6 +22,8 @@ type upload struct {
 	length  int64 // negative if unknown
 	trailer http.Header
 	watch   *conn.UploadWatch
+
+	queuedTo int64 // the offset after its last frame, in all that the connection sends
 }
 
 func (x *exchange) startUpload() {
@@ -83,9 +86,20 @@ func (u *upload) run(trace *httptrace.ClientTrace) {
 	// Once the response is over, only the watch bounds the wait for the stream to close.
 	c.mu.Lock()
 	for !s.closed && s.end != nil {
-		c.writable.Wait()
+		u.wait(c.written.Load() < u.queuedTo)
 	}
 	c.mu.Unlock()
+}
+
+// wait returns when something may have changed. If the socket is what the upload waits for, any write is progress. It needs c.mu.
+func (u *upload) wait(forSocket bool) {
+	c := u.s.c
+	written := c.written.Load()
+	c.flush()
+	c.writable.Wait()
+	if forSocket && c.written.Load() != written {
+		u.watch.Progress()
+	}
 }
 
 // stopped needs c.mu.
@@ -98,8 +112,9 @@ func (u *upload) send() error {
 	}
 	memory := buffer.Get(int(size))
 	defer memory.Free()
+	buf := memory.B[:min(len(memory.B), uploadBufferSize)]
 	for total := int64(0); ; {
-		n, err := u.source.Read(memory.B)
+		n, err := u.source.Read(buf)
 		total += int64(n)
 		// The last bytes wait for proof that they are the last: with them, the server might act.
 		for err == nil && total == u.length {
@@ -114,9 +129,9 @@ func (u *upload) send() error {
 			return wire.LengthError(u.length, total)
 		case err != nil:
 			_ = u.source.Close() // Before the server can answer, so that the caller finds it closed.
-			return u.finish(memory.B[:n])
+			return u.finish(buf[:n])
 		}
-		if err := u.write(memory.B[:n], nil); err != nil {
+		if err := u.write(buf[:n], nil); err != nil {
 			return err
 		}
 	}
@@ -139,8 +154,7 @@ func (u *upload) write(data []byte, trailer *wire.Header) error {
 	for len(data) > 0 && !u.stopped() {
 		n := s.sendable(len(data))
 		if n == 0 || len(c.out.frames) >= dataBacklog {
-			c.flush()
-			c.writable.Wait()
+			u.wait(n > 0)
 			continue
 		}
 		s.sentEnd = n == len(data) && trailer != nil && len(trailer.Fields) == 0
@@ -159,6 +173,7 @@ func (u *upload) write(data []byte, trailer *wire.Header) error {
 			return err
 		}
 	}
+	u.queuedTo = c.out.end()
 	if s.gotEnd {
 		// No answer will show that the upload has arrived, and closing the socket before then could lose its tail.
 		c.out.ping(s.id)

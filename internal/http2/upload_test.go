@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/net/http2"
 
 	"github.com/steady/steady/internal/conn"
+	engine "github.com/steady/steady/internal/http2"
 )
 
 // source is a streamed request body that counts its closes.
@@ -163,6 +165,48 @@ func TestAnUploadGoesOnAfterAnEarly2xx(t *testing.T) {
 		equal(t, "reset", call.seen().reset, "")
 		c.wantReasons(conn.Finished)
 	}, streamWindow(0))
+}
+
+// slowLink passes 25 kB a second.
+type slowLink struct{ net.Conn }
+
+func (l slowLink) Write(p []byte) (int, error) {
+	time.Sleep(time.Duration(len(p)) * 40 * time.Microsecond)
+	return l.Conn.Write(p)
+}
+
+func TestAnUploadOverASlowLinkIsNotTakenForStalled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		s, base := serve(t, far), &http.Transport{HTTP2: &http.HTTP2Config{SendPingTimeout: time.Hour}}
+		c := open(t, engine.NewEngine(base), base, slowLink{near})
+		s.settings(streamWindow(10 * mib))
+		s.grant(10 * mib)
+		done, call := s.exchange(c, post(t, strings.Repeat("x", mib)))
+		call.headers(end, ":status", "202")
+		(<-done).want(t, 202, "")
+		time.Sleep(time.Minute)
+		equal(t, "bytes that arrived", len(call.seen().body), mib)
+		c.wantReasons(conn.Finished)
+	})
+}
+
+func TestAnUploadIntoAFullSocketLastsWhileTheServerShowsThatItReads(t *testing.T) {
+	bubble(t, nil, func(t *testing.T, c *client, s *server) {
+		s.grant(10 * mib)
+		s.stall(true)
+		done, call := s.exchange(c, post(t, strings.Repeat("x", mib)))
+		call.headers(end, ":status", "202")
+		(<-done).want(t, 202, "")
+		for range 3 {
+			time.Sleep(2 * time.Second)
+			call.grant(1)
+		}
+		c.wantReasons()
+		time.Sleep(3100 * time.Millisecond)
+		c.wantReasons(conn.Abandoned)
+		equal(t, "the ending's status", c.ended()[0].StatusCode, 202)
+	}, streamWindow(10*mib))
 }
 
 func TestWhatEndsAnUploadAfterItsResponseHasBegun(t *testing.T) {

@@ -56,6 +56,23 @@ func TestAServersViolationEndsTheConnectionWithItsCode(t *testing.T) {
 	}
 }
 
+func TestFramesAfterTheResponsesEndChangeNothingInIt(t *testing.T) {
+	for _, late := range []func(call){
+		func(c call) { c.frame(more, "surplus", nil) },
+		func(c call) { c.headers(end, "late", "trailer") },
+	} {
+		bubble(t, nil, func(t *testing.T, c *client, s *server) {
+			body, _ := piped(t)
+			got, call := s.openBody(c, request(t.Context(), "PUT", body))
+			call.data(end, "all")
+			late(call)
+			equal(t, "reset", call.seen().reset, "STREAM_CLOSED")
+			equal(t, "trailer", got.want(t, 200, "all").Trailer, nil)
+			s.stillServes(c)
+		})
+	}
+}
+
 func TestAPeerThatDoesNotBeginWithSettings(t *testing.T) {
 	for phrase, greeting := range map[string]string{
 		"looked like an HTTP/1.1 header": "HTTP/1.1 400 Bad Request\r\n\r\n",

@@ -103,6 +103,9 @@ func (q *sendQueue) take() (frames []byte, memory *buffer.Buffer) {
 	return frames, memory
 }
 
+// end is the offset of the next frame in all that the connection sends.
+func (q *sendQueue) end() int64 { return q.taken + int64(len(q.frames)) }
+
 func (q *sendQueue) discard() { q.frames = q.frames[:0] }
 
 // flush sees to it that the queue is written. It needs c.mu.
@@ -175,23 +178,27 @@ func (c *connection) writerEnded(err error) {
 	c.shutDown(err)
 }
 
-// write applies WriteByteTimeout, to small pieces: TLS does not survive a timeout, even after some progress.
+// write sends p in pieces, so that uploads see a slow link move. Under WriteByteTimeout
+// they are small, since TLS does not survive a timeout even after some progress.
 func (c *connection) write(p []byte) error {
-	timeout := c.engine.writeTimeout
+	timeout, piece := c.engine.writeTimeout, 64<<10
+	if timeout > 0 {
+		piece = 4 << 10
+		defer c.sock.SetWriteDeadline(time.Time{}) //nolint:errcheck // TLS may write while it reads.
+	}
 	for len(p) > 0 {
-		piece := p
 		if timeout > 0 {
-			piece = p[:min(len(p), 4<<10)]
 			_ = c.sock.SetWriteDeadline(time.Now().Add(timeout))
 		}
-		n, err := c.sock.Write(piece)
+		n, err := c.sock.Write(p[:min(len(p), piece)])
 		if err != nil && (n == 0 || !errors.Is(err, os.ErrDeadlineExceeded)) {
 			return err
 		}
+		c.written.Add(int64(n))
 		p = p[n:]
-	}
-	if timeout > 0 {
-		_ = c.sock.SetWriteDeadline(time.Time{}) // TLS may write while it reads.
+		if len(p) > 0 {
+			c.writable.Broadcast()
+		}
 	}
 	return nil
 }
