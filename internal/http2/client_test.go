@@ -108,6 +108,7 @@ func (c *client) do(req *http.Request) (got result) {
 		c.t.Errorf("invalid request: %v", err)
 		return result{Failure: conn.Failure{Err: err}}
 	}
+	r.OneShot = req.Close
 	c.mu.Lock()
 	c.requests++
 	c.mu.Unlock()

@@ -61,6 +61,7 @@ type connection struct {
 	sendWindow int64
 	recvWindow recvWindow
 	roundTrip  time.Duration // until our SETTINGS were acknowledged
+	confirming int64         // the offset of the uploadPing that is under way, or 0
 	served     bool          // some request got a response
 	goAway     *goAway
 	err        error // why it was shut down

@@ -12,7 +12,7 @@ type health struct {
 	since     time.Duration // from when on the server has owed an answer
 	reads     int64         // connection.reads at that time, or at the last ping
 	pinged    bool          // a ping is under way
-	delivered int64         // bytes that the peer had taken when the wait for its answer began
+	delivered int64         // connection.delivered when the wait for its answer began
 	holdOff   time.Duration // no ping before then; HEADERS and DATA clear it
 }
 
@@ -41,9 +41,8 @@ func (c *connection) startHealthTimer() {
 }
 
 func (c *connection) checkHealth() {
-	backlog, _ := c.sock.Backlog()
 	c.mu.Lock()
-	lost := c.err == nil && !c.probe(c.written.Load()-int64(backlog))
+	lost := c.err == nil && !c.probe()
 	c.unlock()
 	if lost {
 		c.engine.count("conn_close_lost_ping")
@@ -52,8 +51,8 @@ func (c *connection) checkHealth() {
 }
 
 // probe sends a ping if one is due, and sets the timer. It reports false if the last one brought no answer.
-func (c *connection) probe(delivered int64) bool {
-	h, e := &c.health, c.engine
+func (c *connection) probe() bool {
+	h, e, delivered := &c.health, c.engine, c.delivered()
 	if h.pinged && h.reads == c.reads.Load() {
 		// On a slow link, the ping may still be behind an upload.
 		moving := h.delivered < delivered && delivered < c.out.end()
@@ -75,7 +74,7 @@ func (c *connection) probe(delivered int64) bool {
 		return true
 	}
 	h.pinged, h.reads, h.delivered = true, c.reads.Load(), delivered
-	c.out.ping(0)
+	c.out.ping(healthPing)
 	h.timer.Reset(e.pingTimeout)
 	return true
 }

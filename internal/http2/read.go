@@ -2,7 +2,6 @@ package http2
 
 import (
 	"bufio"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -302,12 +301,11 @@ func (r *reader) onPing(f *http2.PingFrame) error {
 		c.out.replies++
 		return c.out.framer.WritePing(true, f.Data)
 	}
-	id := binary.BigEndian.Uint32(f.Data[:])
-	if s := c.streams[id]; s != nil && s.sentEnd && s.gotEnd {
-		s.close(conn.Ending{Reason: conn.Finished})
+	if f.Data[0] == uploadPing && c.confirming != 0 {
+		c.uploadsConfirmed()
 		return nil
 	}
-	if id == 0 && c.pingAnswered() {
+	if f.Data[0] == healthPing && c.pingAnswered() {
 		return nil
 	}
 	return r.onEmpty()

@@ -161,9 +161,12 @@ func (s *stream) receiveEnd() {
 	case s.end == nil:
 		s.endResponse(io.EOF)
 	}
-	if s.sentEnd {
+	switch {
+	case s.sentEnd && s.upload != nil && !s.refusesUpload() && s.upload.atRisk():
+		s.upload.linger()
+	case s.sentEnd:
 		s.close(conn.Ending{Reason: conn.Finished})
-	} else if s.refusesUpload() {
+	case s.refusesUpload():
 		s.cancel(conn.Abandoned, nil)
 	}
 }
@@ -232,8 +235,11 @@ func (s *stream) Abort(leaked bool) {
 	s.c.mu.Lock()
 	switch {
 	case s.end != nil:
-	case s.remaining == 0 && !s.sentEnd && !s.refusesUpload():
+	case s.remaining == 0 && s.upload != nil && !s.refusesUpload():
 		s.endResponse(io.EOF) // All that was announced is here, so the upload goes on.
+		if s.sentEnd {
+			s.upload.linger()
+		}
 	case leaked:
 		s.cancel(conn.Leaked, body.ErrClosed)
 	default:

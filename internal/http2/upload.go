@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptrace"
+	"time"
 
 	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/buffer"
@@ -22,13 +23,17 @@ type upload struct {
 	length  int64 // negative if unknown
 	trailer http.Header
 	watch   *conn.UploadWatch
+	oneShot bool
 
-	queuedTo int64 // the offset after its last frame, in all that the connection sends
+	// Under c.mu.
+	sent      int64
+	queuedTo  int64       // the offset after its last frame, in all that the connection sends
+	lingering *time.Timer // see linger
 }
 
 func (x *exchange) startUpload() {
 	s, ctx := x.stream, x.ctx
-	u := &upload{s: s, source: x.r.Replay.Stream(), length: x.length, trailer: x.r.Trailer}
+	u := &upload{s: s, source: x.r.Replay.Stream(), length: x.length, trailer: x.r.Trailer, oneShot: x.r.OneShot}
 	u.watch = conn.WatchUpload(ctx, func(reason conn.Reason) {
 		cause := errUploadStalled
 		if reason == conn.Canceled {
@@ -54,6 +59,7 @@ func (x *exchange) startUpload() {
 func (s *stream) stopUpload() {
 	if s.upload != nil {
 		s.upload.source.Interrupt()
+		stopTimer(s.upload.lingering)
 		s.c.writable.Broadcast()
 	}
 }
@@ -82,13 +88,6 @@ func (u *upload) run(trace *httptrace.ClientTrace) {
 	c.unlock()
 	_ = u.source.Close()
 	conn.TraceWrote(trace, err)
-
-	// Once the response is over, only the watch bounds the wait for the stream to close.
-	c.mu.Lock()
-	for !s.closed && s.end != nil {
-		u.wait(c.written.Load() < u.queuedTo)
-	}
-	c.mu.Unlock()
 }
 
 // wait returns when something may have changed. If the socket is what the upload waits for, any write is progress. It needs c.mu.
@@ -160,7 +159,7 @@ func (u *upload) write(data []byte, trailer *wire.Header) error {
 		s.sentEnd = n == len(data) && trailer != nil && len(trailer.Fields) == 0
 		c.out.data(s.id, data[:n], s.sentEnd)
 		s.spend(n)
-		data = data[n:]
+		data, u.sent = data[n:], u.sent+int64(n)
 		u.watch.Progress()
 	}
 	switch {
@@ -174,9 +173,8 @@ func (u *upload) write(data []byte, trailer *wire.Header) error {
 		}
 	}
 	u.queuedTo = c.out.end()
-	if s.gotEnd {
-		// No answer will show that the upload has arrived, and closing the socket before then could lose its tail.
-		c.out.ping(s.id)
+	if s.end != nil {
+		u.linger()
 	}
 	if c.engine.headTimeout > 0 {
 		signal(s.wake)

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -189,6 +190,75 @@ func TestAnUploadOverASlowLinkIsNotTakenForStalled(t *testing.T) {
 		equal(t, "bytes that arrived", len(call.seen().body), mib)
 		c.wantReasons(conn.Finished)
 	})
+}
+
+func TestAnUploadThatIsAllQueuedHoldsItsRoomUntilItHasArrived(t *testing.T) {
+	for name, accept := range map[string]func(call){
+		"a response that has ended": func(c call) { c.headers(end, ":status", "202") },
+		"one that is only complete": func(c call) { c.headers(more, ":status", "202", "content-length", "0") },
+	} {
+		for reason, pause := range map[conn.Reason]time.Duration{conn.Finished: time.Second, conn.Abandoned: 4 * time.Second} {
+			t.Run(name, func(t *testing.T) {
+				bubble(t, nil, func(t *testing.T, c *client, s *server) {
+					const size = 100_000
+					s.grant(mib)
+					body, sink := piped(t)
+					done, call := s.exchange(c, request(t.Context(), "PUT", body))
+					s.clog()
+					_, _ = io.WriteString(sink, strings.Repeat("x", size))
+					_ = sink.Close()
+					synctest.Wait()
+					accept(call)
+					_ = (<-done).Body.Close()
+					c.wantReasons()
+					time.Sleep(pause)
+					s.stall(false)
+					seen := call.seen()
+					equal(t, "bytes that arrived", len(seen.body), size)
+					if !seen.answered {
+						call.data(end, "")
+					}
+					synctest.Wait()
+					c.wantReasons(reason)
+				}, streamWindow(mib))
+			})
+		}
+	}
+}
+
+func TestALargeUploadNeedsAPingOnlyIfItsConnectionIsToBeClosed(t *testing.T) {
+	for pings, oneShot := range []bool{false, true} {
+		bubble(t, nil, func(t *testing.T, c *client, s *server) {
+			s.grant(mib)
+			req := post(t, strings.Repeat("x", mib))
+			req.Close = oneShot
+			done, call := s.exchange(c, req)
+			synctest.Wait()
+			call.ok("")
+			(<-done).want(t, 200, "")
+			equal(t, "pings", s.seen().pings, pings)
+			c.wantReasons(conn.Finished)
+		}, streamWindow(mib))
+	}
+}
+
+func TestUploadsThatOutlastTheirResponsesTogetherSharePings(t *testing.T) {
+	bubble(t, nil, func(t *testing.T, c *client, s *server) {
+		var calls []call
+		for range 4 {
+			_, call := s.exchange(c, post(t, "x"))
+			call.headers(end, ":status", "202")
+			calls = append(calls, call)
+		}
+		s.clog()
+		for _, call := range calls {
+			call.grant(1)
+			synctest.Wait()
+		}
+		s.stall(false)
+		equal(t, "pings", s.seen().pings, 2)
+		c.wantReasons(slices.Repeat([]conn.Reason{conn.Finished}, 4)...)
+	}, streamWindow(0))
 }
 
 func TestAnUploadIntoAFullSocketLastsWhileTheServerShowsThatItReads(t *testing.T) {

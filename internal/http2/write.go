@@ -88,12 +88,13 @@ func (q *sendQueue) windowUpdate(id uint32, increment int) {
 	}
 }
 
-// ping carries a stream's id, or 0 for a health check.
-func (q *sendQueue) ping(id uint32) {
-	var payload [8]byte
-	binary.BigEndian.PutUint32(payload[:], id)
-	_ = q.framer.WritePing(false, payload)
-}
+// The first byte of our pings tells their purpose.
+const (
+	healthPing = iota
+	uploadPing
+)
+
+func (q *sendQueue) ping(purpose byte) { _ = q.framer.WritePing(false, [8]byte{purpose}) }
 
 // take empties the queue. The caller frees memory once it has written frames.
 func (q *sendQueue) take() (frames []byte, memory *buffer.Buffer) {
@@ -157,7 +158,6 @@ func (c *connection) writeBatch() (last bool, err error) {
 	c.mu.Lock()
 	frames, memory := c.out.take()
 	last = c.err != nil
-	c.writable.Broadcast()
 	c.mu.Unlock()
 	defer memory.Free()
 	return last, c.write(frames)
@@ -190,15 +190,21 @@ func (c *connection) write(p []byte) error {
 		if timeout > 0 {
 			_ = c.sock.SetWriteDeadline(time.Now().Add(timeout))
 		}
-		n, err := c.sock.Write(p[:min(len(p), piece)])
+		size := min(len(p), piece)
+		c.written.Add(int64(size)) // Beforehand, since the answer may come before Write returns.
+		c.writable.Broadcast()
+		n, err := c.sock.Write(p[:size])
+		c.written.Add(int64(n - size))
 		if err != nil && (n == 0 || !errors.Is(err, os.ErrDeadlineExceeded)) {
 			return err
 		}
-		c.written.Add(int64(n))
 		p = p[n:]
-		if len(p) > 0 {
-			c.writable.Broadcast()
-		}
 	}
 	return nil
+}
+
+// delivered is about how much of all that the connection sends has reached the peer.
+func (c *connection) delivered() int64 {
+	backlog, _ := c.sock.Backlog()
+	return c.written.Load() - int64(backlog)
 }
