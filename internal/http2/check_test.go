@@ -129,7 +129,8 @@ func (l *ledger) checkSettings(f *http2.SettingsFrame) error {
 func (l *ledger) checkWindowUpdate(r *record, increment int) error {
 	l.windowUpdates++
 	if r != nil {
-		if r.credit += increment; r.credit > math.MaxInt32 {
+		r.credit += increment
+		if r.credit > math.MaxInt32 {
 			return errors.New("overflows the window")
 		}
 		return nil
@@ -191,7 +192,8 @@ func (l *ledger) openStreams() (n int) {
 }
 
 func (l *ledger) checkFragment(r *record, fragment []byte, last bool) error {
-	if l.block = append(l.block, fragment...); !last {
+	l.block = append(l.block, fragment...)
+	if !last {
 		return nil
 	}
 	fields, err := l.decoder.DecodeFull(l.block)
@@ -219,7 +221,8 @@ func (l *ledger) checkFragment(r *record, fragment []byte, last bool) error {
 	if r.field(":method") == "CONNECT" {
 		want = want[:2]
 	}
-	if slices.Sort(pseudo); !slices.Equal(pseudo, want) {
+	slices.Sort(pseudo)
+	if !slices.Equal(pseudo, want) {
 		return fmt.Errorf("has the pseudo-headers %v", pseudo)
 	}
 	return errors.Join(err, checkFields(fields), r.checkLength())

@@ -2,7 +2,6 @@ package http2_test
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -11,10 +10,9 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/steady/steady/internal/conn"
 	engine "github.com/steady/steady/internal/http2"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 // client is the Owner of one connection. When the test ends, it checks that all room came back.
@@ -49,8 +47,8 @@ func newClient(t testing.TB, base *http.Transport) *client {
 	t.Cleanup(func() {
 		c.Close()
 		c.await(func() bool { return len(c.endings) >= c.requests })
-		equal(t, "releases", len(c.ended()), c.requests)
-		equal(t, "open bodies", c.Status().OpenBodies, 0)
+		Equal(t, "releases", len(c.ended()), c.requests)
+		Equal(t, "open bodies", c.Status().OpenBodies, 0)
 	})
 	return c
 }
@@ -91,7 +89,7 @@ func (c *client) wantReasons(want ...conn.Reason) {
 	for _, ending := range c.ended() {
 		got = append(got, ending.Reason)
 	}
-	equal(c.t, "reasons", got, want)
+	Equal(c.t, "reasons", got, want)
 }
 
 type result struct {
@@ -147,8 +145,8 @@ func (r result) want(t testing.TB, status int, body string) *http.Response {
 
 func (r result) wantFailure(t testing.TB, stage conn.Stage, phrase string) {
 	t.Helper()
-	wantError(t, r.Err, phrase)
-	equal(t, "stage", r.Stage, stage)
+	WantError(t, r.Err, phrase)
+	Equal(t, "stage", r.Stage, stage)
 }
 
 // request takes the header as names and values in turn, spelled as given.
@@ -164,25 +162,4 @@ func get(t testing.TB) *http.Request { return request(t.Context(), http.MethodGe
 
 func post(t testing.TB, body string) *http.Request {
 	return request(t.Context(), http.MethodPost, strings.NewReader(body))
-}
-
-func equal[T any](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
-func wantError(t testing.TB, err error, phrase string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), phrase) {
-		t.Errorf("got error %v, want one with %q", err, phrase)
-	}
-}
-
-func wantIs(t testing.TB, err, target error) {
-	t.Helper()
-	if !errors.Is(err, target) {
-		t.Errorf("got error %v, want %v", err, target)
-	}
 }

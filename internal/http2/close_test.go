@@ -17,6 +17,7 @@ import (
 	"github.com/steady/steady/internal/conn"
 	"github.com/steady/steady/internal/fault"
 	engine "github.com/steady/steady/internal/http2"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 // clog makes the client's writer block.
@@ -35,7 +36,7 @@ func TestARequestThatNeverLeftTheQueueWasNotSent(t *testing.T) {
 		done := c.start(post(t, "pay"))
 		synctest.Wait()
 		_ = s.socket.Close()
-		equal(t, "stage", (<-done).Stage, conn.NotSent)
+		Equal(t, "stage", (<-done).Stage, conn.NotSent)
 	})
 }
 
@@ -47,15 +48,16 @@ func TestCloseSendsWhatIsQueuedUnlessItsRequestIsToldOtherwise(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			done := c.start(request(ctx, "POST", strings.NewReader("pay")))
-			if synctest.Wait(); canceled {
+			synctest.Wait()
+			if canceled {
 				cancel()
 				synctest.Wait()
 			}
 			go c.Close()
 			synctest.Wait()
 			s.stall(false)
-			equal(t, "not sent", (<-done).Stage == conn.NotSent, !canceled)
-			equal(t, "arrived", len(s.seen().streams)-1, arrived)
+			Equal(t, "not sent", (<-done).Stage == conn.NotSent, !canceled)
+			Equal(t, "arrived", len(s.seen().streams)-1, arrived)
 		})
 	}
 }
@@ -69,10 +71,10 @@ func TestAViolationsGoAwayCarriesNoRequestThatWasCalledNotSent(t *testing.T) {
 		s.write(rawFrame(http2.FrameData, 0, 2, "x"))
 		synctest.Wait()
 		s.stall(false)
-		equal(t, "stage", (<-done).Stage, conn.NotSent)
+		Equal(t, "stage", (<-done).Stage, conn.NotSent)
 		seen := s.seen()
-		equal(t, "GOAWAY", seen.goAwayCode, "PROTOCOL_ERROR")
-		equal(t, "streams", len(seen.streams), 1)
+		Equal(t, "GOAWAY", seen.goAwayCode, "PROTOCOL_ERROR")
+		Equal(t, "streams", len(seen.streams), 1)
 	})
 }
 
@@ -124,9 +126,9 @@ func TestAPrefaceThatCannotBeWrittenFailsTheDial(t *testing.T) {
 			defer cancel()
 			owner := new(client)
 			_, err := engine.NewEngine(new(http.Transport)).Open(ctx, conn.NewSocket(brokenWrites{near, broken}), owner)
-			wantIs(t, err, want)
+			WantIs(t, err, want)
 			_, err = far.Read(make([]byte, 1))
-			wantIs(t, err, io.EOF)
+			WantIs(t, err, io.EOF)
 		})
 	}
 }
@@ -141,10 +143,11 @@ func TestAFailedWriteWaitsAMomentForAGoAway(t *testing.T) {
 			synctest.Wait()
 			close(broken)
 			done := c.start(post(t, "pay"))
-			if synctest.Wait(); sendsGoAway {
+			synctest.Wait()
+			if sendsGoAway {
 				s.goAway(0, http2.ErrCodeNo)
 			}
-			equal(t, "stage", (<-done).Stage, stage)
+			Equal(t, "stage", (<-done).Stage, stage)
 		})
 	}
 }
@@ -171,23 +174,23 @@ func TestCancellationIsPromptAtEveryStageEvenWithAFullSocket(t *testing.T) {
 		start := time.Now()
 		call.data(more, strings.Repeat("x", 2*mib))
 		_, err := io.CopyN(io.Discard, reading.Body, 2*mib)
-		wantIs(t, errors.Join(err, closing.Body.Close()), nil)
+		WantIs(t, errors.Join(err, closing.Body.Close()), nil)
 		cancel(cause)
 		for _, done := range waiting {
-			wantIs(t, (<-done).Err, cause)
+			WantIs(t, (<-done).Err, cause)
 		}
 		synctest.Wait()
-		equal(t, "rooms given back", len(c.ended()), 7)
+		Equal(t, "rooms given back", len(c.ended()), 7)
 		for _, got := range []result{reading, unread, c.do(request(ctx, "GET", nil))} {
 			_, err = got.read()
-			wantIs(t, err, cause)
+			WantIs(t, err, cause)
 		}
-		equal(t, "a request that had already ended", c.ended()[7].Reason, conn.Unused)
-		equal(t, "time taken", time.Since(start), 0)
+		Equal(t, "a request that had already ended", c.ended()[7].Reason, conn.Unused)
+		Equal(t, "time taken", time.Since(start), 0)
 
 		s.stall(false)
 		seen := s.seen()
-		equal(t, "streams, open streams", []int{len(seen.streams), seen.openStreams()}, []int{6, 0})
+		Equal(t, "streams, open streams", []int{len(seen.streams), seen.openStreams()}, []int{6, 0})
 	}, streamWindow(10*mib))
 }
 
@@ -196,7 +199,7 @@ func TestCanceledRequestsDoNotPileUpBehindAStalledServer(t *testing.T) {
 		s.clog()
 		for range 1000 {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
-			wantIs(t, c.do(request(ctx, "GET", nil, "Authorization", strings.Repeat("x", 8<<10))).Err, context.DeadlineExceeded)
+			WantIs(t, c.do(request(ctx, "GET", nil, "Authorization", strings.Repeat("x", 8<<10))).Err, context.DeadlineExceeded)
 			cancel()
 		}
 		patient := c.start(request(t.Context(), "GET", nil, "Patient", "yes"))
@@ -225,7 +228,7 @@ func TestSilenceIsReportedOnlyIfNothingAtAllArrived(t *testing.T) {
 			synctest.Wait()
 			cancel()
 			<-done
-			equal(t, "silent", c.ended()[i].Silent, silent)
+			Equal(t, "silent", c.ended()[i].Silent, silent)
 		}
 	})
 }
@@ -236,8 +239,8 @@ func TestWriteByteTimeout(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		s.clog()
 		start := time.Now()
-		wantIs(t, (<-done).Err, os.ErrDeadlineExceeded)
-		equal(t, "took", time.Since(start), time.Second)
+		WantIs(t, (<-done).Err, os.ErrDeadlineExceeded)
+		Equal(t, "took", time.Since(start), time.Second)
 	})
 }
 
@@ -272,7 +275,7 @@ func TestTheOwnerMayCloseFromWithinItsCalls(t *testing.T) {
 				other, _ := s.openBody(c, get(t))
 				provoke(call)
 				_, err := other.read()
-				equal(t, "failed, closed", []bool{fault.Network(err), c.Status().Closed}, []bool{true, true})
+				Equal(t, "failed, closed", []bool{fault.Network(err), c.Status().Closed}, []bool{true, true})
 			})
 		})
 	}

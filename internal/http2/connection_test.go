@@ -12,6 +12,7 @@ import (
 	"github.com/steady/steady/internal/conn"
 	"github.com/steady/steady/internal/fault"
 	engine "github.com/steady/steady/internal/http2"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 // wantChange checks that do makes this the Status, and that the Owner hears of it.
@@ -21,14 +22,14 @@ func (c *client) wantChange(do func(), want conn.Status) {
 	c.await(func() bool { before = c.changes; return true })
 	do()
 	synctest.Wait()
-	equal(c.t, "status", c.Status(), want)
-	c.await(func() bool { equal(c.t, "the owner was told", c.changes > before, true); return true })
+	Equal(c.t, "status", c.Status(), want)
+	c.await(func() bool { Equal(c.t, "the owner was told", c.changes > before, true); return true })
 }
 
 func TestTheStatusFollowsTheServersLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, s := connect(t, nil)
-		equal(t, "before SETTINGS", c.Status(), conn.Status{Limit: 1, Expected: 100})
+		Equal(t, "before SETTINGS", c.Status(), conn.Status{Limit: 1, Expected: 100})
 		done, first := s.exchange(c, get(t))
 		c.wantChange(func() { s.settings(streamLimit(10)) }, conn.Status{Limit: 10, Expected: 10})
 		s.exchange(c, get(t))
@@ -60,15 +61,15 @@ func TestTheBasesSettingsAreAnnouncedAndKept(t *testing.T) {
 	bubble(t, base, func(t *testing.T, c *client, s *server) {
 		seen := s.seen()
 		delete(seen.clientSettings, http2.SettingMaxHeaderListSize)
-		equal(t, "settings", seen.clientSettings, map[http2.SettingID]int{
+		Equal(t, "settings", seen.clientSettings, map[http2.SettingID]int{
 			http2.SettingEnablePush: 0, http2.SettingHeaderTableSize: 9000, http2.SettingMaxFrameSize: 20_000, http2.SettingInitialWindowSize: 70_000,
 		})
-		equal(t, "the connection's window", seen.credit, 200_000)
-		equal(t, "waiting beats dialing", c.Status().Expected > 1<<20, true)
+		Equal(t, "the connection's window", seen.credit, 200_000)
+		Equal(t, "waiting beats dialing", c.Status().Expected > 1<<20, true)
 		done, call := s.exchange(c, get(t))
 		call.rst(http2.ErrCodeInternal)
 		<-done
-		equal(t, "errors", counted, []string{"recv_rststream_INTERNAL_ERROR"})
+		Equal(t, "errors", counted, []string{"recv_rststream_INTERNAL_ERROR"})
 	}, streamLimit(2))
 }
 
@@ -99,12 +100,12 @@ func TestWhatAFailureSaysOfItsRequest(t *testing.T) {
 				test.play(call)
 				got := <-done
 				got.wantFailure(t, test.stage, test.phrase)
-				equal(t, "needs HTTP/1.1", got.NeedsHTTP1, test.needsHTTP1)
-				equal(t, "a retry may mend it", test.needsHTTP1 || fault.Network(got.Err), true)
+				Equal(t, "needs HTTP/1.1", got.NeedsHTTP1, test.needsHTTP1)
+				Equal(t, "a retry may mend it", test.needsHTTP1 || fault.Network(got.Err), true)
 				c.wantReasons(test.reason)
-				equal(t, "the ending's stage", c.ended()[0].Stage, test.stage)
-				wantIs(t, c.ended()[0].Err, got.Err)
-				equal(t, "our reset", call.seen().reset, "")
+				Equal(t, "the ending's stage", c.ended()[0].Stage, test.stage)
+				WantIs(t, c.ended()[0].Err, got.Err)
+				Equal(t, "our reset", call.seen().reset, "")
 			})
 		})
 	}
@@ -123,9 +124,9 @@ func TestABodyThatBreaksOffKeepsItsBytesAndProvesNothing(t *testing.T) {
 				cut(call)
 				synctest.Wait()
 				text, err := got.read()
-				equal(t, "text", text, "half")
-				equal(t, "a retry may mend it", fault.Network(err), true)
-				equal(t, "stage", c.ended()[0].Stage, conn.Final)
+				Equal(t, "text", text, "half")
+				Equal(t, "a retry may mend it", fault.Network(err), true)
+				Equal(t, "stage", c.ended()[0].Stage, conn.Final)
 			})
 		})
 	}
@@ -138,7 +139,7 @@ func TestAGoAwayInTwoStages(t *testing.T) {
 		lateDone, _ := s.exchange(c, get(t))
 		c.wantChange(func() { s.goAway(1<<31-1, http2.ErrCodeNo) }, conn.Status{Limit: 5, Expected: 5, Draining: true})
 		c.do(get(t)).wantFailure(t, conn.NotSent, "GOAWAY")
-		equal(t, "failed at the first", len(lateDone), 0)
+		Equal(t, "failed at the first", len(lateDone), 0)
 		s.goAway(kept.id, http2.ErrCodeNo)
 		(<-lateDone).wantFailure(t, conn.NotProcessed, "GOAWAY")
 		kept.ok("done")

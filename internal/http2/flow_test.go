@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http2"
 
 	engine "github.com/steady/steady/internal/http2"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 const mib = 1 << 20
@@ -37,7 +38,7 @@ func TestAnUploadFollowsWindowsThatChangeInMidFlight(t *testing.T) {
 			{"all", func() { s.grant(mib) }, 200_000},
 		} {
 			step.do()
-			equal(t, step.what, len(call.seen().body), step.sent)
+			Equal(t, step.what, len(call.seen().body), step.sent)
 		}
 		call.ok("")
 		(<-done).want(t, 200, "")
@@ -49,7 +50,7 @@ func TestAnUploadWithNothingToSendTakesNoWindow(t *testing.T) {
 		body, sink := piped(t)
 		s.exchange(c, request(t.Context(), "PUT", body))
 		_, call := s.exchange(c, post(t, strings.Repeat("x", 65535)))
-		equal(t, "the other has ended", call.seen().ended, true)
+		Equal(t, "the other has ended", call.seen().ended, true)
 		_ = sink.Close()
 	})
 }
@@ -62,8 +63,8 @@ func TestAnAcknowledgementDoesNotOvertakeData(t *testing.T) {
 		synctest.Wait()
 		s.settings(streamWindow(1), http2.Setting{ID: http2.SettingMaxFrameSize, Val: 16 << 10})
 		s.stall(false)
-		equal(t, "the queued DATA came first", len(call.seen().body) > 1, true)
-		equal(t, "settings without an acknowledgement", len(s.seen().unacked), 0)
+		Equal(t, "the queued DATA came first", len(call.seen().body) > 1, true)
+		Equal(t, "settings without an acknowledgement", len(s.seen().unacked), 0)
 	}, streamWindow(mib), http2.Setting{ID: http2.SettingMaxFrameSize, Val: mib})
 }
 
@@ -73,7 +74,7 @@ func TestAnUnreadStreamIsBoundedAndBlocksNoOther(t *testing.T) {
 		bubble(t, base, func(t *testing.T, c *client, s *server) {
 			unread, stuck := s.openBody(c, get(t))
 			go stuck.data(end, text)
-			equal(t, "bytes in memory", stuck.seen().sent, bound)
+			Equal(t, "bytes in memory", stuck.seen().sent, bound)
 			other, call := s.openBody(c, get(t))
 			go call.data(end, text[:mib])
 			other.want(t, 200, text[:mib])
@@ -154,7 +155,7 @@ func TestAServerThatOverrunsAStreamsWindowLosesThatStream(t *testing.T) {
 		got, call := s.openBody(c, get(t))
 		call.frame(more, strings.Repeat("x", 1001), nil)
 		_, err := got.read()
-		wantError(t, err, "FLOW_CONTROL_ERROR")
+		WantError(t, err, "FLOW_CONTROL_ERROR")
 		s.stillServes(c)
 	})
 }
@@ -227,7 +228,7 @@ func TestAWindowGrowsOnlyWhileItHoldsTheCallerBack(t *testing.T) {
 				if ahead, _ := windowAfter(t, c, s, 24*mib, test.pause); ahead < test.least || ahead > test.most {
 					t.Errorf("the server is %d bytes ahead, want %d to %d", ahead, test.least, test.most)
 				}
-				equal(t, "pings", s.seen().pings, 0)
+				Equal(t, "pings", s.seen().pings, 0)
 			})
 		})
 	}
@@ -245,13 +246,14 @@ func TestThePoolsConnectionsShareOneBudgetForGrowth(t *testing.T) {
 		for ahead := 32 * mib; ahead > 4*mib; {
 			var body io.Closer
 			ahead, body = download()
-			if bodies = append(bodies, body); len(bodies) > 6 {
+			bodies = append(bodies, body)
+			if len(bodies) > 6 {
 				t.Fatal("windows grow without a bound")
 			}
 		}
 		_ = bodies[0].Close()
 		ahead, _ := download()
-		equal(t, "a closed body's share serves the next", ahead > 16*mib, true)
+		Equal(t, "a closed body's share serves the next", ahead > 16*mib, true)
 		for _, body := range bodies {
 			_ = body.Close()
 		}

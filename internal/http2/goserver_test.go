@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	engine "github.com/steady/steady/internal/http2"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 // dialGo connects to Go's own server, over loopback, and waits for its SETTINGS.
@@ -63,5 +64,5 @@ func TestAnUploadGoesOnAfterGosServerHasAcceptedIt(t *testing.T) {
 		t.Fatal(got.Err)
 	}
 	_ = got.Body.Close()
-	equal(t, "bytes that arrived", <-arrived, size)
+	Equal(t, "bytes that arrived", <-arrived, size)
 }

@@ -14,19 +14,20 @@ import (
 	"github.com/steady/steady/internal/conn"
 	"github.com/steady/steady/internal/fault"
 	engine "github.com/steady/steady/internal/http2"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 func TestAPingFindsAConnectionThatHasGoneSilent(t *testing.T) {
 	bubble(t, nil, func(t *testing.T, c *client, s *server) {
 		s.stillServes(c)
 		time.Sleep(time.Hour)
-		equal(t, "pings while idle", s.seen().pings, 0)
+		Equal(t, "pings while idle", s.seen().pings, 0)
 		s.update(func() { s.deaf = true })
 		start := time.Now()
 		got := c.do(get(t))
 		got.wantFailure(t, conn.NotAnswered, "http2: client connection lost")
-		equal(t, "took", time.Since(start), 30*time.Second)
-		equal(t, "a retry may mend it, silent", []bool{fault.Network(got.Err), c.ended()[1].Silent}, []bool{true, true})
+		Equal(t, "took", time.Since(start), 30*time.Second)
+		Equal(t, "a retry may mend it, silent", []bool{fault.Network(got.Err), c.ended()[1].Silent}, []bool{true, true})
 	})
 }
 
@@ -42,7 +43,7 @@ func TestAQuietCallIsPingedNoMoreThanGRPCAllows(t *testing.T) {
 				call.data(more, step.data)
 			}
 			time.Sleep(step.wait)
-			equal(t, "pings", s.seen().pings, step.pings)
+			Equal(t, "pings", s.seen().pings, step.pings)
 		}
 		call.data(end, "")
 		got.want(t, 200, "x")
@@ -58,7 +59,7 @@ func TestABusyConnectionIsNeitherPingedNorLostForALateAnswer(t *testing.T) {
 			call.data(more, "x")
 			time.Sleep(10 * time.Second)
 		}
-		equal(t, "pings", s.seen().pings, 1)
+		Equal(t, "pings", s.seen().pings, 1)
 		call.data(end, "")
 		got.want(t, 200, "xxxxxxxxxx")
 	})
@@ -82,10 +83,10 @@ func TestSendPingTimeoutWorksAsInNetHTTP(t *testing.T) {
 	base := &http.Transport{HTTP2: &http.HTTP2Config{SendPingTimeout: time.Second, PingTimeout: 2 * time.Second}}
 	bubble(t, base, func(t *testing.T, c *client, s *server) {
 		time.Sleep(10 * time.Second)
-		equal(t, "pings while idle", s.seen().pings, 10)
+		Equal(t, "pings while idle", s.seen().pings, 10)
 		s.update(func() { s.deaf = true })
 		time.Sleep(3100 * time.Millisecond)
-		equal(t, "closed", c.Status().Closed, true)
+		Equal(t, "closed", c.Status().Closed, true)
 		if err := c.do(get(t)).Err; !fault.Network(err) || errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Errorf("got %v, want the lost ping", err)
 		}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/steady/steady/internal/conn"
 	engine "github.com/steady/steady/internal/http2"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 // storm is one connection under a random mix of cancels, resets, settings and GOAWAYs.
@@ -68,10 +69,10 @@ func TestNoMixOfFaultsCrossesLosesOrLeaksARequest(t *testing.T) {
 				}
 				callers.Wait()
 				time.Sleep(10 * time.Second)
-				equal(t, "rooms given back", len(c.ended()), 96)
+				Equal(t, "rooms given back", len(c.ended()), 96)
 				if seen := s.seen(); !c.Status().Closed {
-					equal(t, "streams that the server takes for open", seen.openStreams(), 0)
-					equal(t, "the window is back", seen.credit > 150_000, true)
+					Equal(t, "streams that the server takes for open", seen.openStreams(), 0)
+					Equal(t, "the window is back", seen.credit > 150_000, true)
 				}
 				c.Close()
 				server.Wait()
@@ -112,11 +113,13 @@ func (x *storm) answer(c call) {
 	fate, ignored := random.IntN(10), false
 	x.s.update(func() {
 		ignored = x.leaving && c.id > x.highest
-		if c.dropped = ignored; !ignored {
+		c.dropped = ignored
+		if !ignored {
 			x.highest, x.processed[id] = max(x.highest, c.id), fate != 0
 		}
 	})
-	switch pause(random, 3); {
+	pause(random, 3)
+	switch {
 	case ignored:
 		return
 	case fate == 0:
@@ -169,7 +172,9 @@ func (x *storm) call(id int) {
 		x.checkFailure(id, got)
 		return
 	}
-	equal(t, "the response's id", got.Header.Get("Id"), fmt.Sprint(id))
+	if other := got.Header.Get("Id"); other != fmt.Sprint(id) {
+		t.Errorf("request %d got the head for %s", id, other)
+	}
 	if random.IntN(4) == 0 {
 		defer time.AfterFunc(time.Duration(random.IntN(3))*time.Millisecond, func() { _ = got.Body.Close() }).Stop()
 	}
@@ -188,7 +193,7 @@ func (x *storm) checkFailure(id int, got result) {
 	}
 	if got.Stage == conn.NotSent || got.Stage == conn.NotProcessed {
 		x.t.Cleanup(func() {
-			equal(x.t, fmt.Sprintf("request %d was processed, despite %v", id, got.Err), x.processed[id], false)
+			Equal(x.t, fmt.Sprintf("request %d was processed, despite %v", id, got.Err), x.processed[id], false)
 		})
 	}
 }
@@ -227,7 +232,7 @@ func FuzzServerFrames(f *testing.F) {
 				callers.Go(func() {
 					got := c.do(req)
 					if text, err := got.read(); err == nil && req.Method != "HEAD" && got.ContentLength >= 0 {
-						equal(t, "length", int64(len(text)), got.ContentLength)
+						Equal(t, "length", int64(len(text)), got.ContentLength)
 					}
 				})
 			}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/net/http2"
 
 	"github.com/steady/steady/internal/conn"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 func TestARequestsFieldsAreMadeFitForHTTP2(t *testing.T) {
@@ -40,7 +41,7 @@ func TestARequestsFieldsAreMadeFitForHTTP2(t *testing.T) {
 				want = append(want, "accept-encoding: gzip", "user-agent: Go-http-client/2.0")
 				for range 2 { // The second comes from the tables.
 					done, call := s.exchange(c, request(t.Context(), "", nil, test.header...))
-					equal(t, "head", lines(call.head), want)
+					Equal(t, "head", lines(call.head), want)
 					call.ok("")
 					(<-done).want(t, 200, "")
 				}
@@ -69,7 +70,7 @@ func TestTheHeadFollowsTheRequest(t *testing.T) {
 			req := get(t)
 			test.change(req)
 			done, call := s.exchange(c, req)
-			equal(t, test.field, call.field(test.field), test.want)
+			Equal(t, test.field, call.field(test.field), test.want)
 			call.ok("")
 			(<-done).want(t, 200, "")
 		})
@@ -87,7 +88,7 @@ func TestARequestThatCannotBeSentLeavesTheConnectionAlone(t *testing.T) {
 			change(req)
 			c.do(req).wantFailure(t, conn.Final, phrase)
 			c.wantReasons(conn.Unused)
-			equal(t, "streams", len(s.seen().streams), 0)
+			Equal(t, "streams", len(s.seen().streams), 0)
 			s.stillServes(c)
 		}, http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: 1000})
 	}
@@ -113,7 +114,7 @@ func TestACredentialInATrailerDoesNotHideAChangeOfTableSize(t *testing.T) {
 		s.settings(http2.Setting{ID: http2.SettingHeaderTableSize, Val: 2000})
 		synctest.Wait()
 		_ = sink.Close()
-		equal(t, "trailer", lines(call.seen().trailer), []string{"!a-token: t", "b: b"})
+		Equal(t, "trailer", lines(call.seen().trailer), []string{"!a-token: t", "b: b"})
 	})
 }
 
@@ -144,7 +145,7 @@ func TestTraceHooksFireInOrder(t *testing.T) {
 		synctest.Wait()
 		call.ok("")
 		(<-done).want(t, 200, "")
-		equal(t, "events", events, []string{"conn", "x-a[1]", "headers", "wait", "first byte", "103 [</a>]", "100 []", "continue", "wrote <nil>"})
+		Equal(t, "events", events, []string{"conn", "x-a[1]", "headers", "wait", "first byte", "103 [</a>]", "100 []", "continue", "wrote <nil>"})
 	})
 }
 
@@ -158,7 +159,7 @@ func TestAHookThatPanicsCostsOnlyItsRequest(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, nil, func(t *testing.T, c *client, s *server) {
 				go func() {
-					defer func() { equal(t, "panic", fmt.Sprint(recover()), "hook") }()
+					defer func() { Equal(t, "panic", fmt.Sprint(recover()), "hook") }()
 					c.do(request(httptrace.WithClientTrace(t.Context(), trace), "GET", nil))
 				}()
 				if len(s.seen().streams) > 0 {
@@ -181,6 +182,6 @@ func TestASlowHookHoldsUpNoOtherRequest(t *testing.T) {
 		s.stillServes(c)
 		verdict <- errors.New("enough")
 		(<-done).wantFailure(t, conn.Final, "enough")
-		equal(t, "reset", call.seen().reset, "CANCEL")
+		Equal(t, "reset", call.seen().reset, "CANCEL")
 	})
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/conn"
 	engine "github.com/steady/steady/internal/http2"
-	"github.com/steady/steady/internal/testing/testorigin"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 // bothTimings runs test with the response in one piece, and with a pause after its head.
@@ -56,14 +56,14 @@ func TestAResponseAsTheCallerSeesIt(t *testing.T) {
 			c.frame(more, "o", nil)
 			c.headers(end, "sum", "7", "extra", "8")
 		})
-		equal(t, "trailer before the end", got.Trailer, http.Header{"Sum": nil})
+		Equal(t, "trailer before the end", got.Trailer, http.Header{"Sum": nil})
 		resp := got.want(t, 404, "no")
-		equal(t, "line", fmt.Sprint(resp.Proto, " ", resp.Status, " ", resp.ProtoMajor, resp.ContentLength), "HTTP/2.0 404 Not Found 2 2")
-		equal(t, "header", resp.Header, http.Header{"A": {"1", "3"}, "B": {"2"}, "Content-Length": {"2"}})
-		equal(t, "trailer", resp.Trailer, http.Header{"Sum": {"7"}, "Extra": {"8"}})
-		equal(t, "its request", resp.Request == req, true)
+		Equal(t, "line", fmt.Sprint(resp.Proto, " ", resp.Status, " ", resp.ProtoMajor, resp.ContentLength), "HTTP/2.0 404 Not Found 2 2")
+		Equal(t, "header", resp.Header, http.Header{"A": {"1", "3"}, "B": {"2"}, "Content-Length": {"2"}})
+		Equal(t, "trailer", resp.Trailer, http.Header{"Sum": {"7"}, "Extra": {"8"}})
+		Equal(t, "its request", resp.Request == req, true)
 		_, err := resp.Body.Read(make([]byte, 1))
-		wantIs(t, err, body.ErrClosed)
+		WantIs(t, err, body.ErrClosed)
 	})
 }
 
@@ -71,7 +71,7 @@ func TestAddingToOneFieldLeavesTheNextAlone(t *testing.T) {
 	bubble(t, nil, func(t *testing.T, c *client, s *server) {
 		got, _ := s.openBody(c, get(t), "a", "1", "b", "2")
 		got.Header.Add("A", "3")
-		equal(t, "header", got.Header, http.Header{"A": {"1", "3"}, "B": {"2"}})
+		Equal(t, "header", got.Header, http.Header{"A": {"1", "3"}, "B": {"2"}})
 	})
 }
 
@@ -85,7 +85,7 @@ func TestResponsesWithoutABodyMayStateALength(t *testing.T) {
 			for _, surplus := range []string{"", "12345"} {
 				head := []string{":status", fmt.Sprint(test.status), "content-length", "5", "content-encoding", "gzip"}
 				got := answer(request(t.Context(), test.method, nil), head, func(c call) { c.data(end, surplus) })
-				equal(t, "length", got.want(t, test.status, "").ContentLength, test.length)
+				Equal(t, "length", got.want(t, test.status, "").ContentLength, test.length)
 			}
 		}
 	})
@@ -95,8 +95,8 @@ func TestABodyIsHeldToItsLength(t *testing.T) {
 	bothTimings(t, func(t *testing.T, answer func(*http.Request, []string, func(call)) result) {
 		for sent, phrase := range map[string]string{"": "unexpected EOF", "1234": "unexpected EOF", "123456": "more than declared Content-Length"} {
 			text, err := answer(get(t), []string{":status", "200", "content-length", "5"}, func(c call) { c.data(end, sent) }).read()
-			equal(t, "bytes before the error", text, sent[:min(len(sent), 5)])
-			wantError(t, err, phrase)
+			Equal(t, "bytes before the error", text, sent[:min(len(sent), 5)])
+			WantError(t, err, phrase)
 		}
 	})
 }
@@ -108,7 +108,7 @@ func TestGzipIsDecodedOnlyIfWeAskedForIt(t *testing.T) {
 	_ = w.Close()
 	bothTimings(t, func(t *testing.T, answer func(*http.Request, []string, func(call)) result) {
 		head, rest := []string{":status", "200", "content-encoding", "gzip"}, func(c call) { c.data(end, packed.String()) }
-		equal(t, "uncompressed", answer(get(t), head, rest).want(t, 200, "plain").Uncompressed, true)
+		Equal(t, "uncompressed", answer(get(t), head, rest).want(t, 200, "plain").Uncompressed, true)
 		answer(request(t.Context(), "GET", nil, "Accept-Encoding", "gzip"), head, rest).want(t, 200, packed.String())
 	})
 }
@@ -160,15 +160,15 @@ func TestAMalformedResponseFailsOnlyItsOwnStream(t *testing.T) {
 				test.send(call)
 				got := <-done
 				_, err := got.read()
-				wantError(t, err, test.phrase)
+				WantError(t, err, test.phrase)
 				_, typed := errors.AsType[http2.StreamError](err)
-				equal(t, "a StreamError, and final", typed && got.Stage == conn.Final, true)
+				Equal(t, "a StreamError, and final", typed && got.Stage == conn.Final, true)
 				seen := call.seen()
-				equal(t, "reset unless closed", seen.reset != "", !seen.answered)
+				Equal(t, "reset unless closed", seen.reset != "", !seen.answered)
 				c.wantReasons(conn.Failed)
 
 				other.headers(end, ":status", "200", "indexed", "later")
-				equal(t, "the other's header", (<-otherDone).want(t, 200, "").Header, http.Header{"Indexed": {"later"}})
+				Equal(t, "the other's header", (<-otherDone).want(t, 200, "").Header, http.Header{"Indexed": {"later"}})
 			})
 		})
 	}
@@ -180,7 +180,7 @@ func TestABlockForAStreamThatIsGoneStillFillsTheTable(t *testing.T) {
 		_ = got.Body.Close()
 		gone.headers(end, "indexed", "value")
 		got, _ = s.openBody(c, get(t), "indexed", "value")
-		equal(t, "header", got.Header, http.Header{"Indexed": {"value"}})
+		Equal(t, "header", got.Header, http.Header{"Indexed": {"value"}})
 	})
 }
 
@@ -190,7 +190,7 @@ func TestABlockMayBeginWithTwoTableSizes(t *testing.T) {
 		s.encoder.SetMaxDynamicTableSize(200)
 		s.encoder.SetMaxDynamicTableSize(4096)
 		got, _ := s.openBody(c, get(t), "indexed", "value")
-		equal(t, "header", got.Header, http.Header{"Indexed": {"value"}})
+		Equal(t, "header", got.Header, http.Header{"Indexed": {"value"}})
 	})
 }
 
@@ -203,8 +203,8 @@ func TestMoreNamesThanAConnectionRemembers(t *testing.T) {
 			want.Set(fmt.Sprint("x-", i), "v")
 		}
 		got, call := s.openBody(c, request(t.Context(), "GET", nil, fields...), fields...)
-		equal(t, "header", got.Header, want)
-		equal(t, "a field of the request", call.field("x-999"), "v")
+		Equal(t, "header", got.Header, want)
+		Equal(t, "a field of the request", call.field("x-999"), "v")
 	})
 }
 
@@ -212,11 +212,11 @@ func TestABodyThatHasArrivedHoldsNoRoomAndOutlivesTheConnection(t *testing.T) {
 	bubble(t, nil, func(t *testing.T, c *client, s *server) {
 		text := strings.Repeat("x", 1<<20)
 		got, call := s.openBody(c, get(t))
-		equal(t, "open bodies", c.Status().OpenBodies, 1)
+		Equal(t, "open bodies", c.Status().OpenBodies, 1)
 		call.data(end, text)
 		synctest.Wait()
 		c.wantReasons(conn.Finished)
-		equal(t, "open bodies at its end", c.Status().OpenBodies, 0)
+		Equal(t, "open bodies at its end", c.Status().OpenBodies, 0)
 		c.Close()
 		got.want(t, 200, text)
 	})
@@ -228,14 +228,14 @@ func TestCloseWakesEveryRead(t *testing.T) {
 		for range 2 {
 			go func() {
 				_, err := got.Body.Read(make([]byte, 1))
-				wantIs(t, err, body.ErrClosed)
+				WantIs(t, err, body.ErrClosed)
 			}()
 		}
 		synctest.Wait()
 		_ = got.Body.Close()
 		_ = got.Body.Close()
 		c.wantReasons(conn.Abandoned)
-		equal(t, "reset", call.seen().reset, "CANCEL")
+		Equal(t, "reset", call.seen().reset, "CANCEL")
 	})
 }
 
@@ -245,7 +245,7 @@ func TestADroppedBodyGivesItsRoomBack(t *testing.T) {
 	c := open(t, engine.NewEngine(base), base, near)
 	s.settings()
 	func() { s.openBody(c, get(t)) }()
-	testorigin.Eventually(t, "the room is back", func() bool {
+	Eventually(t, "the room is back", func() bool {
 		runtime.GC()
 		return len(c.ended()) > 0
 	})

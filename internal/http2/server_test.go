@@ -79,7 +79,9 @@ func (s *server) readFrames() {
 	if _, err := io.ReadFull(s.socket, preface); err != nil {
 		return
 	}
-	equal(s.t, "preface", string(preface), http2.ClientPreface)
+	if string(preface) != http2.ClientPreface {
+		s.t.Errorf("the client began with %q", preface)
+	}
 	framer := http2.NewFramer(nil, s.socket)
 	for {
 		s.await(func() bool { return !s.stalled })
@@ -291,7 +293,8 @@ func (s *server) openBody(c *client, req *http.Request, fields ...string) (resul
 func (s *server) stillServes(c *client) {
 	s.t.Helper()
 	done := c.start(get(s.t))
-	if synctest.Wait(); len(done) > 0 {
+	synctest.Wait()
+	if len(done) > 0 {
 		s.t.Fatalf("the connection is no longer usable: %v", (<-done).Err)
 	}
 	s.accept().ok("alive")

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -18,33 +17,20 @@ import (
 
 	"github.com/steady/steady/internal/conn"
 	engine "github.com/steady/steady/internal/http2"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
-// source is a streamed request body that counts its closes.
-type source struct {
-	io.Reader
-	closes atomic.Int32
-}
-
-func (s *source) Close() error {
-	s.closes.Add(1)
-	if closer, ok := s.Reader.(io.Closer); ok {
-		return closer.Close()
-	}
-	return nil
-}
-
 // streamed checks at the end of the test that the body was closed once.
-func streamed(t *testing.T, r io.Reader) *source {
-	body := &source{Reader: r}
+func streamed(t *testing.T, r io.Reader) *Body {
+	body := &Body{Reader: r}
 	t.Cleanup(func() {
 		synctest.Wait()
-		equal(t, "closes of the request's body", body.closes.Load(), 1)
+		Equal(t, "closes of the request's body", body.Closes.Load(), 1)
 	})
 	return body
 }
 
-func piped(t *testing.T) (*source, *io.PipeWriter) {
+func piped(t *testing.T) (*Body, *io.PipeWriter) {
 	r, w := io.Pipe()
 	return streamed(t, r), w
 }
@@ -57,8 +43,8 @@ func TestAnUploadOfTheWrongLengthIsResetBeforeItsLastByte(t *testing.T) {
 			done, call := s.exchange(c, req)
 			(<-done).wantFailure(t, conn.Final, "ContentLength=5 with Body length")
 			seen := call.seen()
-			equal(t, "reset", seen.reset, "CANCEL")
-			equal(t, "ended, complete", []bool{seen.ended, len(seen.body) == 5}, []bool{false, false})
+			Equal(t, "reset", seen.reset, "CANCEL")
+			Equal(t, "ended, complete", []bool{seen.ended, len(seen.body) == 5}, []bool{false, false})
 			s.stillServes(c)
 		})
 	}
@@ -68,8 +54,8 @@ func TestAnErrorFromTheBodyFailsItsRequest(t *testing.T) {
 	bubble(t, nil, func(t *testing.T, c *client, s *server) {
 		broken := errors.New("disk on fire")
 		done, call := s.exchange(c, request(t.Context(), "PUT", streamed(t, iotest.ErrReader(broken))))
-		wantIs(t, (<-done).Err, broken)
-		equal(t, "reset", call.seen().reset, "CANCEL")
+		WantIs(t, (<-done).Err, broken)
+		Equal(t, "reset", call.seen().reset, "CANCEL")
 		c.wantReasons(conn.Failed)
 	})
 }
@@ -83,18 +69,18 @@ func TestARequestsTrailer(t *testing.T) {
 		_, _ = io.WriteString(sink, "data")
 		req.Trailer.Set("Sum", "7")
 		_ = sink.Close()
-		equal(t, "announced", call.field("trailer"), "Sum")
-		equal(t, "filled in by the body", lines(call.seen().trailer), []string{"sum: 7"})
+		Equal(t, "announced", call.field("trailer"), "Sum")
+		Equal(t, "filled in by the body", lines(call.seen().trailer), []string{"sum: 7"})
 
 		req = get(t)
 		req.Trailer = http.Header{"Sum": {"0"}}
 		_, call = s.exchange(c, req)
-		equal(t, "without a body", lines(call.seen().trailer), []string{"sum: 0"})
+		Equal(t, "without a body", lines(call.seen().trailer), []string{"sum: 0"})
 
 		req = post(t, "data")
 		req.Trailer = http.Header{"Sum": nil}
 		_, call = s.exchange(c, req)
-		equal(t, "ended, although it stayed empty", call.seen().ended, true)
+		Equal(t, "ended, although it stayed empty", call.seen().ended, true)
 
 		req = post(t, "data")
 		req.Trailer = http.Header{"Sum": {strings.Repeat("x", 1000)}}
@@ -116,9 +102,9 @@ func TestABodyThatExpects100Continue(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, &http.Transport{ExpectContinueTimeout: time.Second}, func(t *testing.T, c *client, s *server) {
 				done, call := s.exchange(c, request(t.Context(), "PUT", streamed(t, strings.NewReader("data")), "Expect", "100-continue"))
-				equal(t, "sent at first", string(call.seen().body), "")
+				Equal(t, "sent at first", string(call.seen().body), "")
 				test.answer(call)
-				equal(t, "sent", string(call.seen().body), test.want)
+				Equal(t, "sent", string(call.seen().body), test.want)
 				c.Close()
 				_, _ = (<-done).read()
 			})
@@ -134,10 +120,10 @@ func TestAQuietDuplexStreamLivesOn(t *testing.T) {
 			for _, want := range []string{"a", "aa"} {
 				time.Sleep(time.Hour)
 				_, _ = io.WriteString(sink, "a")
-				equal(t, "sent", string(call.seen().body), want)
+				Equal(t, "sent", string(call.seen().body), want)
 				call.data(more, "b")
 				n, _ := got.Body.Read(make([]byte, 8))
-				equal(t, "received", n, 1)
+				Equal(t, "received", n, 1)
 			}
 			_ = sink.Close()
 			time.Sleep(time.Hour)
@@ -160,10 +146,10 @@ func TestAnUploadGoesOnAfterAnEarly2xx(t *testing.T) {
 		synctest.Wait()
 		s.stall(true)
 		call.grant(1)
-		equal(t, "sent", string(call.seen().body), "0123456789")
+		Equal(t, "sent", string(call.seen().body), "0123456789")
 		c.wantReasons() // The pool might close the socket on bytes that the server has yet to read.
 		s.stall(false)
-		equal(t, "reset", call.seen().reset, "")
+		Equal(t, "reset", call.seen().reset, "")
 		c.wantReasons(conn.Finished)
 	}, streamWindow(0))
 }
@@ -187,7 +173,7 @@ func TestAnUploadOverASlowLinkIsNotTakenForStalled(t *testing.T) {
 		call.headers(end, ":status", "202")
 		(<-done).want(t, 202, "")
 		time.Sleep(time.Minute)
-		equal(t, "bytes that arrived", len(call.seen().body), mib)
+		Equal(t, "bytes that arrived", len(call.seen().body), mib)
 		c.wantReasons(conn.Finished)
 	})
 }
@@ -214,7 +200,7 @@ func TestAnUploadThatIsAllQueuedHoldsItsRoomUntilItHasArrived(t *testing.T) {
 					time.Sleep(pause)
 					s.stall(false)
 					seen := call.seen()
-					equal(t, "bytes that arrived", len(seen.body), size)
+					Equal(t, "bytes that arrived", len(seen.body), size)
 					if !seen.answered {
 						call.data(end, "")
 					}
@@ -236,7 +222,7 @@ func TestALargeUploadNeedsAPingOnlyIfItsConnectionIsToBeClosed(t *testing.T) {
 			synctest.Wait()
 			call.ok("")
 			(<-done).want(t, 200, "")
-			equal(t, "pings", s.seen().pings, pings)
+			Equal(t, "pings", s.seen().pings, pings)
 			c.wantReasons(conn.Finished)
 		}, streamWindow(mib))
 	}
@@ -256,7 +242,7 @@ func TestUploadsThatOutlastTheirResponsesTogetherSharePings(t *testing.T) {
 			synctest.Wait()
 		}
 		s.stall(false)
-		equal(t, "pings", s.seen().pings, 2)
+		Equal(t, "pings", s.seen().pings, 2)
 		c.wantReasons(slices.Repeat([]conn.Reason{conn.Finished}, 4)...)
 	}, streamWindow(0))
 }
@@ -275,7 +261,7 @@ func TestAnUploadIntoAFullSocketLastsWhileTheServerShowsThatItReads(t *testing.T
 		c.wantReasons()
 		time.Sleep(3100 * time.Millisecond)
 		c.wantReasons(conn.Abandoned)
-		equal(t, "the ending's status", c.ended()[0].StatusCode, 202)
+		Equal(t, "the ending's status", c.ended()[0].StatusCode, 202)
 	}, streamWindow(10*mib))
 }
 
@@ -297,7 +283,7 @@ func TestWhatEndsAnUploadAfterItsResponseHasBegun(t *testing.T) {
 		"a stall": {func(t *testing.T, x scene) {
 			accepted(t, x)
 			time.Sleep(2900 * time.Millisecond)
-			equal(t, "reset too soon", x.seen().reset, "")
+			Equal(t, "reset too soon", x.seen().reset, "")
 			time.Sleep(200 * time.Millisecond)
 		}, conn.Abandoned, "CANCEL"},
 		"the request's end": {func(t *testing.T, x scene) { accepted(t, x); x.cancel() }, conn.Canceled, "CANCEL"},
@@ -314,7 +300,7 @@ func TestWhatEndsAnUploadAfterItsResponseHasBegun(t *testing.T) {
 		"an error status": {func(t *testing.T, x scene) {
 			x.headers(more, ":status", "413")
 			x.grant(100)
-			equal(t, "sent after the status", len(x.seen().body), 0)
+			Equal(t, "sent after the status", len(x.seen().body), 0)
 			x.data(end, "too large")
 			(<-x.done).want(t, 413, "too large")
 		}, conn.Abandoned, "CANCEL"},
@@ -328,8 +314,8 @@ func TestWhatEndsAnUploadAfterItsResponseHasBegun(t *testing.T) {
 					done, call := s.exchange(c, request(ctx, "PUT", body))
 					_, _ = io.WriteString(sink, text)
 					test.play(t, scene{call, cancel, done})
-					equal(t, "reset", call.seen().reset, test.reset)
-					equal(t, "closes", body.closes.Load(), 1)
+					Equal(t, "reset", call.seen().reset, test.reset)
+					Equal(t, "closes", body.Closes.Load(), 1)
 					c.wantReasons(test.reason)
 					s.stillServes(c)
 				}, streamWindow(0), streamLimit(1))
@@ -345,11 +331,11 @@ func TestTheHeadTimeoutRunsFromTheEndOfTheUpload(t *testing.T) {
 		done, call := s.exchange(c, request(t.Context(), "PUT", body))
 		time.Sleep(5 * time.Second)
 		_ = sink.Close()
-		wantIs(t, (<-done).Err, conn.ErrHeadTimeout)
-		equal(t, "took", time.Since(start), 6*time.Second)
-		equal(t, "reset", call.seen().reset, "CANCEL")
+		WantIs(t, (<-done).Err, conn.ErrHeadTimeout)
+		Equal(t, "took", time.Since(start), 6*time.Second)
+		Equal(t, "reset", call.seen().reset, "CANCEL")
 
-		wantIs(t, c.do(get(t)).Err, conn.ErrHeadTimeout)
+		WantIs(t, c.do(get(t)).Err, conn.ErrHeadTimeout)
 		s.accept()
 		got, call := s.openBody(c, get(t))
 		time.Sleep(5 * time.Second)

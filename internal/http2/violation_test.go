@@ -10,6 +10,7 @@ import (
 	"golang.org/x/net/http2"
 
 	"github.com/steady/steady/internal/conn"
+	. "github.com/steady/steady/internal/testing/testorigin"
 )
 
 func rawFrame(kind http2.FrameType, flags http2.Flags, id uint32, payload string) func(*http2.Framer) error {
@@ -47,10 +48,10 @@ func TestAServersViolationEndsTheConnectionWithItsCode(t *testing.T) {
 				done, _ := s.exchange(c, get(t))
 				s.write(test.send)
 				got := <-done
-				wantIs(t, got.Err, http2.ConnectionError(test.code))
-				equal(t, "stage", got.Stage, conn.Final)
-				equal(t, "GOAWAY", s.seen().goAwayCode, test.code.String())
-				equal(t, "closed", c.Status().Closed, true)
+				WantIs(t, got.Err, http2.ConnectionError(test.code))
+				Equal(t, "stage", got.Stage, conn.Final)
+				Equal(t, "GOAWAY", s.seen().goAwayCode, test.code.String())
+				Equal(t, "closed", c.Status().Closed, true)
 			})
 		})
 	}
@@ -66,8 +67,8 @@ func TestFramesAfterTheResponsesEndChangeNothingInIt(t *testing.T) {
 			got, call := s.openBody(c, request(t.Context(), "PUT", body))
 			call.data(end, "all")
 			late(call)
-			equal(t, "reset", call.seen().reset, "STREAM_CLOSED")
-			equal(t, "trailer", got.want(t, 200, "all").Trailer, nil)
+			Equal(t, "reset", call.seen().reset, "STREAM_CLOSED")
+			Equal(t, "trailer", got.want(t, 200, "all").Trailer, nil)
 			s.stillServes(c)
 		})
 	}
@@ -114,8 +115,8 @@ func TestAFloodGetsAQuickClearError(t *testing.T) {
 					}
 				}
 				_, err := (<-done).read()
-				wantError(t, err, test.phrase)
-				wantIs(t, err, http2.ConnectionError(http2.ErrCodeEnhanceYourCalm))
+				WantError(t, err, test.phrase)
+				WantIs(t, err, http2.ConnectionError(http2.ErrCodeEnhanceYourCalm))
 			})
 		})
 	}
@@ -130,7 +131,7 @@ func TestManyPingsAndKeepAlivesAreNoFlood(t *testing.T) {
 			call.frame(more, "", nil)
 			time.Sleep(time.Second)
 		}
-		equal(t, "answers", s.seen().pingAcks, many)
+		Equal(t, "answers", s.seen().pingAcks, many)
 		call.data(end, "done")
 		got.want(t, 200, "done")
 	})
