@@ -306,9 +306,10 @@ func TestAnAttemptLearnsItsAddressAndWhetherTheNextGoesElsewhere(t *testing.T) {
 		}
 		for i, rerouted := range []bool{true, true, false} {
 			attempt := new(layer.Attempt)
-			Equal(t, "replica", c.replicaOf(asAttempt(c.pool, Get(t.Context(), c.url), attempt)), i)
+			resp, err := asAttempt(c.pool, Get(t.Context(), c.url), attempt)
+			Equal(t, "replica", c.replicaOf(resp, err), i)
 			Equal(t, "address", attempt.Report().Address, c.Address(i))
-			Equal(t, "rerouted", attempt.Report().Rerouted, rerouted)
+			Equal(t, "rerouted", layer.Rerouted(resp, err), rerouted)
 		}
 	})
 }

@@ -42,7 +42,7 @@ func (t *Transport) send(r *conn.Request, need *demand) (*http.Response, error) 
 		if failure.Err == nil {
 			c.judge(resp.StatusCode)
 			if !t.turnsAway(resp, r, need, c, &history) {
-				t.followUpTrouble(need, c)
+				t.followUpTrouble(need, c, blames(resp.StatusCode))
 				return resp, nil
 			}
 			_ = resp.Body.Close()
@@ -57,7 +57,7 @@ func (t *Transport) send(r *conn.Request, need *demand) (*http.Response, error) 
 		if failure.Stage != conn.Final {
 			again, keptTurn = t.prepareResend(r, need, held, failure, &history)
 		}
-		t.followUpTrouble(need, c)
+		t.followUpTrouble(need, c, !again)
 		if !again {
 			if keptTurn {
 				t.giveUpTurn(c.pool)
@@ -74,9 +74,9 @@ func (t *Transport) send(r *conn.Request, need *demand) (*http.Response, error) 
 }
 
 // followUpTrouble acts on an address that has been set aside, by this request or another.
-func (t *Transport) followUpTrouble(need *demand, c *pooledConn) {
+func (t *Transport) followUpTrouble(need *demand, c *pooledConn, failed bool) {
 	if addresses := &c.dest.addresses; addresses.Troubled() {
-		need.report(c.address, addresses.Rerouted(c.address))
+		need.rerouted = failed && addresses.Rerouted(c.address)
 		if addresses.RefreshDue() {
 			t.dialer.Refresh(need.ctx, need.target(addresses))
 		}

@@ -51,6 +51,9 @@ func (t *Transport) RoundTrip(req *http.Request) (resp *http.Response, err error
 	if need.fellBack {
 		t.judgeFallback(&need, resp)
 	}
+	if need.rerouted {
+		err = layer.MarkRerouted(resp, err)
+	}
 	return resp, err
 }
 
@@ -67,9 +70,10 @@ type demand struct {
 	// newerThan is set for a resend, which needs a connection made after the failure.
 	newerThan uint64
 
-	attempt *layer.Attempt // may be nil
-	waited  time.Duration  // for connections so far
-	sent    bool           // the server may have had some of the request
+	attempt  *layer.Attempt // may be nil
+	waited   time.Duration  // for connections so far
+	rerouted bool           // it failed, and the next attempt will go to another address
+	sent     bool           // the server may have had some of the request
 }
 
 // accepts reports whether c, which has room, may carry d's request. A resend also takes

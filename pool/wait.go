@@ -45,7 +45,7 @@ func (t *Transport) acquire(need *demand, urgent, keptTurn bool) (lease, error) 
 	} else if p.queue.len == 0 {
 		if held := t.take(p, need, now); held.conn != nil {
 			t.unlock()
-			need.report(held.conn.address, false)
+			need.report(held.conn.address)
 			return held, nil
 		}
 	}
@@ -72,17 +72,19 @@ func (t *Transport) acquire(need *demand, urgent, keptTurn bool) (lease, error) 
 	*w = waiter{ready: w.ready}
 	t.waiters.Put(w)
 	if held.conn != nil {
-		address, rerouted = held.conn.address, false
+		address = held.conn.address
+	} else {
+		need.rerouted = rerouted
 	}
 	if need.attempt != nil {
 		need.waited += time.Since(now)
-		need.report(address, rerouted)
+		need.report(address)
 	}
 	return held, err
 }
 
-func (d *demand) report(address string, rerouted bool) {
-	d.attempt.SetReport(layer.Report{Address: address, Waited: d.waited, Rerouted: rerouted})
+func (d *demand) report(address string) {
+	d.attempt.SetReport(layer.Report{Address: address, Waited: d.waited})
 }
 
 // await returns once w is settled. If one of our timeouts ended it while it was dialing, it returns the address to blame.

@@ -7,6 +7,7 @@ import (
 	"github.com/steady/steady/internal/attempt"
 	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/layer"
+	"github.com/steady/steady/pool"
 )
 
 // sender is one request across its attempts and resumptions. It is for one goroutine.
@@ -94,12 +95,21 @@ func (s *sender) attempt() attempt.Outcome {
 	return s.judge(&f, f.send())
 }
 
-// needsNoCall reports whether the request can go on as it is. Below an http.Transport there is
-// no loop or pool to tell anything, and a copy that does would slow a small request by 4%.
+// needsNoCall reports whether an attempt can go on as it is. Below the pool or an http.Transport
+// there is no loop to tell anything, and a copy that does would slow a small request by 4% to 6%.
 func (s *sender) needsNoCall() bool {
-	_, stock := s.next.(*http.Transport)
-	return stock && s.tally == nil && !s.policy.limitsTime() && !s.replaysBody() && len(s.cookies) == 0 &&
-		(s.req.URL.Scheme == "https" || s.req.URL.Scheme == "http") // RegisterProtocol may put anything behind another.
+	if s.tally != nil || s.policy.limitsTime() || len(s.cookies) > 0 ||
+		s.req.URL.Scheme != "https" && s.req.URL.Scheme != "http" { // RegisterProtocol may put anything behind another.
+		return false
+	}
+	switch s.next.(type) {
+	case *pool.Transport: // It reads a body in memory through a view of its own.
+		_, inMemory := s.body.InMemory()
+		return !s.replaysBody() || inMemory && s.loop == nil
+	case *http.Transport:
+		return !s.replaysBody()
+	}
+	return false
 }
 
 // judge records what an attempt got, and says whether that calls for another.
@@ -108,17 +118,18 @@ func (s *sender) judge(f *flight, a answer) attempt.Outcome {
 	if s.nested {
 		return o
 	}
+	marked := a.err
+	a.err = layer.Unmark(a.err)
+	o.Err = a.err
 	if f.link != nil {
-		report := f.link.Report()
-		o.Rerouted = report.Rerouted
-		f.entry.End(report, a.resp, a.err)
+		f.entry.End(f.link.Report(), a.resp, a.err)
 	}
 	if a.resp != nil {
 		s.cookies.merge(s.req, a)
 	}
 	o.Again = s.policy.passing(s.req, a.resp, a.err)
 	if o.Again {
-		o.Unsafe = !repeatable(s.req, a)
+		o.Unsafe, o.Rerouted = !repeatable(s.req, a), layer.Rerouted(a.resp, marked)
 	} else if a.err == nil {
 		s.ledger.budget.earn(s.req.URL)
 	}

@@ -118,9 +118,8 @@ func TestGaveUpAndTheStatisticsSayWhyAFailureWasNotRetried(t *testing.T) {
 
 func TestARetryThatLeavesABadAddressCostsNoBudget(t *testing.T) {
 	bothWays(t, func(t *testing.T, over builder) {
-		get, stats := over(RoundTripFunc(func(req *http.Request) (*http.Response, error) {
-			layer.SettingsOf(req).Attempt.SetReport(layer.Report{Address: "bad", Rerouted: true})
-			return nil, io.ErrUnexpectedEOF
+		get, stats := over(RoundTripFunc(func(*http.Request) (*http.Response, error) {
+			return nil, layer.MarkRerouted(nil, io.ErrUnexpectedEOF)
 		}), retry.Policy{MaxRetries: 500})
 		_, _ = get(Get(t.Context(), "http://a"))
 		Equal(t, "stats", stats(), retry.Stats{Retries: 500, Exhausted: 1})

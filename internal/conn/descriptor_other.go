@@ -13,3 +13,5 @@ type descriptor struct{}
 func descriptorOf(net.Conn) *descriptor { return nil }
 
 func (*descriptor) poll([]byte) (int, error) { return 0, errors.ErrUnsupported }
+
+func (*descriptor) writeAndWait(func() error) (wrote bool) { return false }

@@ -14,6 +14,7 @@ const backgroundReadSize = 4 << 10
 type pollable struct {
 	net.Conn
 	polling    bool
+	skipSocket bool            // polling looks only at what TLS has buffered
 	fd         *descriptor     // nil where there is none
 	background *backgroundRead // stands in for the descriptor
 	filled     bool            // the last read filled its buffer, so more may have arrived with it
@@ -33,6 +34,8 @@ func (c *pollable) Read(p []byte) (int, error) {
 	switch {
 	case len(p) == 0:
 		return 0, nil
+	case c.skipSocket:
+		return 0, os.ErrDeadlineExceeded
 	case c.fd != nil && c.polling:
 		return c.fd.poll(p)
 	case c.polling && !c.readInBackground().finished():

@@ -75,6 +75,27 @@ func (s *Socket) Quiet() bool {
 	return true
 }
 
+// WriteIfQuiet calls write if the connection is [Socket.Quiet], and reports whether it did. It may then
+// wait for the answer to begin: the check has found the socket empty, which saves a Read that would again.
+func (s *Socket) WriteIfQuiet(write func() error) (quiet bool) {
+	if len(s.records) > 0 {
+		s.bottom.skipSocket = true
+		quiet = s.Quiet()
+		s.bottom.skipSocket = false
+		if !quiet {
+			return false
+		}
+	}
+	if s.bottom.fd.writeAndWait(write) {
+		return true
+	}
+	quiet = s.Quiet()
+	if quiet {
+		_ = write()
+	}
+	return quiet
+}
+
 // MissedCloseNotify reports, after a Read has returned io.EOF, whether our TLS
 // connection was cut off without its closing alert.
 func (s *Socket) MissedCloseNotify() bool {

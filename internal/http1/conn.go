@@ -20,7 +20,11 @@ type Conn struct {
 	sock  *conn.Socket
 	base  *http.Transport
 	owner conn.Owner
-	close func() // c.Close, bound once
+
+	// c.Close and c.writeOutput, bound once, since a closure for each request would be an allocation.
+	close func()
+	write func() error
+	out   output
 
 	closed    atomic.Bool
 	upgraded  atomic.Bool
@@ -41,7 +45,7 @@ type abortion struct {
 // Open takes over sock.
 func Open(sock *conn.Socket, base *http.Transport, owner conn.Owner) conn.Conn {
 	c := &Conn{sock: sock, base: base, owner: owner}
-	c.close = c.Close
+	c.close, c.write = c.Close, c.writeOutput
 	sock.WatchIdle()
 	return c
 }

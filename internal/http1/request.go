@@ -75,24 +75,49 @@ func (x *exchange) send(r *conn.Request, m *message, use conn.Use) error {
 		use.Announce(x.trace, c.sock.Public())
 		traceHead(r, m.envelope)
 	}
-	if use.Kept() && !c.sock.Quiet() {
+	c.out = output{data: m.encoded, last: !m.streamed}
+	switch {
+	case !use.Kept():
+		_ = c.write()
+	case x.trace == nil && !m.streamed:
+		if !c.sock.WriteIfQuiet(c.write) {
+			return errSpoiled
+		}
+	case c.sock.Quiet():
+		_ = c.write()
+	default:
 		return errSpoiled
 	}
-	n, err := c.sock.Write(m.encoded)
-	x.wrote = n > 0
+	err := c.out.err
+	x.wrote, c.out = c.out.written > 0, output{}
 	if m.streamed && err == nil {
 		x.upload = startUpload(c, r, m.envelope)
 		return nil
 	}
 	conn.TraceWrote(x.trace, err)
+	if err != nil && !x.wrote {
+		return err
+	}
 	if err != nil {
 		x.finished.Reason = conn.Abandoned
-		if !x.wrote {
-			return err
-		}
 	}
-	c.requestWritten(err)
 	return nil
+}
+
+// output is a request's first write, and its outcome.
+type output struct {
+	data    []byte
+	last    bool // no upload follows
+	written int
+	err     error
+}
+
+func (c *Conn) writeOutput() error {
+	c.out.written, c.out.err = c.sock.Write(c.out.data)
+	if c.out.last || c.out.err != nil {
+		c.requestWritten(c.out.err)
+	}
+	return c.out.err
 }
 
 func traceHead(r *conn.Request, envelope wire.Envelope) {

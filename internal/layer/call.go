@@ -166,8 +166,6 @@ type Attempt struct {
 type Report struct {
 	Address string        // of the peer; "" if none was reached
 	Waited  time.Duration // for a connection, dialing included
-	// Rerouted tells that the attempt set its address aside, and that the next will go to one that is not.
-	Rerouted bool
 }
 
 // Report returns what the pool has said so far. It may be called at any time.

@@ -129,6 +129,9 @@ func Restore(resp *http.Response, original, sent *http.Request) {
 		if chain := chainIn(resp.Request); chain != nil {
 			ctx = context.WithValue(ctx, chainKey{}, chain)
 		}
+		if Rerouted(resp, nil) {
+			ctx = context.WithValue(ctx, reroutedKey{}, resp)
+		}
 		resp.Request = resp.Request.WithContext(ctx)
 		setCancelChannel(resp.Request, cancelChannel(original))
 	}
