@@ -7,11 +7,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steady/steady/capped"
+	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/origin"
+	"github.com/steady/steady/pool"
+	"github.com/steady/steady/retry"
 )
 
 // passedDown is a request as it went to Next, but for its header's fields.
-// Those are kept apart, so that the compiler can leave them on the stack.
 type passedDown struct {
 	header http.Header // the map itself, which may have been edited since
 	user   *url.Userinfo
@@ -23,7 +26,22 @@ type field struct {
 	values []string
 }
 
-func appendFields(fields []field, header http.Header) []field {
+// hasMiddleware reports whether anything at or below next may edit a request in place.
+// Only then is it worth recording the header of every request.
+func hasMiddleware(next http.RoundTripper) bool {
+	switch next := layer.OrDefault(next).(type) {
+	case *capped.Transport:
+		return hasMiddleware(next.Next)
+	case *retry.Transport:
+		return hasMiddleware(next.Next)
+	case *pool.Transport, *http.Transport:
+		return false
+	}
+	return true
+}
+
+func fieldsOf(header http.Header) []field {
+	fields := make([]field, 0, len(header))
 	for name, values := range header {
 		fields = append(fields, field{name, values})
 	}

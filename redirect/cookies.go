@@ -10,7 +10,7 @@ import (
 
 // cookiesIn returns each "name=value" in header.
 func cookiesIn(header http.Header) []string {
-	return splitCookies(valuesOf(appendFields(nil, header), "Cookie"))
+	return splitCookies(valuesOf(fieldsOf(header), "Cookie"))
 }
 
 func splitCookies(lines []string) (pairs []string) {

@@ -173,9 +173,11 @@ func (r route) nextRequest(req *http.Request, chain layer.Chain) (*http.Request,
 
 // send passes req on, and readies a redirect for the client to follow.
 func (t *Transport) send(req *http.Request, r route, cookies cookieLog) (*http.Response, error) {
-	// Middleware below may edit req in place. For most requests this record stays on the stack.
-	var room [16]field
-	fields := appendFields(room[:0], req.Header)
+	var fields []field
+	mayEdit := hasMiddleware(t.Next)
+	if mayEdit {
+		fields = fieldsOf(req.Header)
+	}
 	passed := passedDown{header: req.Header, user: req.URL.User, query: req.URL.RawQuery}
 
 	resp, err := layer.OrDefault(t.Next).RoundTrip(req)
@@ -185,10 +187,13 @@ func (t *Transport) send(req *http.Request, r route, cookies cookieLog) (*http.R
 	if resp.Request == nil {
 		resp.Request = req
 	}
-	if resp.Request != req {
+	if mayEdit && resp.Request != req {
 		t.rememberAdded(resp.Request.Header, fields)
 	}
 	if layer.IsRedirect(resp) {
+		if !mayEdit {
+			fields = fieldsOf(req.Header)
+		}
 		t.record(resp, &state{route: r, cookies: cookies}, passed, fields)
 	}
 	return resp, nil

@@ -28,6 +28,10 @@ func (h *Header) collect(kind string, header http.Header) error {
 		return nil
 	}
 	h.Reset()
+	h.Fields, h.names = h.Fields[:0], 0
+	defer func() { // Also after an error, since the next request may use the list.
+		slices.SortFunc(h.Fields, func(a, b Field) int { return strings.Compare(a.Name, b.Name) })
+	}()
 	for name, values := range header {
 		if !httpguts.ValidHeaderFieldName(name) {
 			name, _, _ = strings.Cut(name, ":") // A whole line may have been put for the name.
@@ -41,12 +45,11 @@ func (h *Header) collect(kind string, header http.Header) error {
 		h.names |= nameBit(name)
 		h.Fields = append(h.Fields, Field{name, values})
 	}
-	slices.SortFunc(h.Fields, func(a, b Field) int { return strings.Compare(a.Name, b.Name) })
 	return nil
 }
 
 // stillLists brings h up to date if header has the names that it had, and valid
-// values. That is quicker than a walk, after a hook that may have changed it.
+// values. That is quicker than a walk and a sort, and a program's requests mostly do.
 func (h *Header) stillLists(header http.Header) bool {
 	if len(h.Fields) != len(header) {
 		return false
@@ -62,10 +65,11 @@ func (h *Header) stillLists(header http.Header) bool {
 	return true
 }
 
-// Reset empties h, and keeps its memory for the next request.
+// Reset lets go of the values. The names stay, since the next request may have the same.
 func (h *Header) Reset() {
-	clear(h.Fields)
-	h.Fields, h.names = h.Fields[:0], 0
+	for i := range h.Fields {
+		h.Fields[i].Values = nil
+	}
 }
 
 // Values returns the values of the field with exactly this name.
