@@ -14,9 +14,10 @@ import (
 	"github.com/steady/steady/retry"
 )
 
-// passedDown is a request as it went to Next, but for its header's fields.
+// passedDown is a request as it went to Next.
 type passedDown struct {
 	header http.Header // the map itself, which may have been edited since
+	fields []field
 	user   *url.Userinfo
 	query  string
 }
@@ -26,8 +27,8 @@ type field struct {
 	values []string
 }
 
-// hasMiddleware reports whether anything at or below next may edit a request in place.
-// Only then is it worth recording the header of every request.
+// hasMiddleware reports whether anything at or below next may change a request.
+// Only then is it worth recording the header of each.
 func hasMiddleware(next http.RoundTripper) bool {
 	switch next := layer.OrDefault(next).(type) {
 	case *capped.Transport:
@@ -50,8 +51,8 @@ func fieldsOf(header http.Header) []field {
 
 // credentialAdded names a credential that middleware below t put on resp's request, or returns "".
 // It overlooks those that the redirect layers below t take off, or refuse the hop for, themselves.
-func (t *Transport) credentialAdded(resp *http.Response, passed passedDown, fields []field, below []*state) string {
-	sent := resp.Request
+func (t *Transport) credentialAdded(resp *http.Response, passed *passedDown, below []*state) string {
+	sent, fields := resp.Request, passed.fields
 	for name, values := range sent.Header {
 		if !t.isCredential(name) || slices.ContainsFunc(below, func(s *state) bool { return s.owner.isCredential(name) }) {
 			continue

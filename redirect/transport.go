@@ -173,13 +173,10 @@ func (r route) nextRequest(req *http.Request, chain layer.Chain) (*http.Request,
 
 // send passes req on, and readies a redirect for the client to follow.
 func (t *Transport) send(req *http.Request, r route, cookies cookieLog) (*http.Response, error) {
-	var fields []field
-	mayEdit := hasMiddleware(t.Next)
-	if mayEdit {
-		fields = fieldsOf(req.Header)
+	var passed *passedDown
+	if hasMiddleware(t.Next) {
+		passed = &passedDown{header: req.Header, fields: fieldsOf(req.Header), user: req.URL.User, query: req.URL.RawQuery}
 	}
-	passed := passedDown{header: req.Header, user: req.URL.User, query: req.URL.RawQuery}
-
 	resp, err := layer.OrDefault(t.Next).RoundTrip(req)
 	if err := layer.CheckResponse(req, resp, err); err != nil {
 		return nil, err
@@ -187,26 +184,25 @@ func (t *Transport) send(req *http.Request, r route, cookies cookieLog) (*http.R
 	if resp.Request == nil {
 		resp.Request = req
 	}
-	if mayEdit && resp.Request != req {
-		t.rememberAdded(resp.Request.Header, fields)
+	if passed != nil && resp.Request != req {
+		t.rememberAdded(resp.Request.Header, passed.fields)
 	}
 	if layer.IsRedirect(resp) {
-		if !mayEdit {
-			fields = fieldsOf(req.Header)
-		}
-		t.record(resp, &state{route: r, cookies: cookies}, passed, fields)
+		t.record(resp, &state{route: r, cookies: cookies}, passed)
 	}
 	return resp, nil
 }
 
-// record completes s with what resp, a redirect, shows, and adds it to resp's chain.
-func (t *Transport) record(resp *http.Response, s *state, passed passedDown, fields []field) {
+// record completes s with what resp, a redirect, shows, and adds it to resp's chain. passed is nil without middleware below.
+func (t *Transport) record(resp *http.Response, s *state, passed *passedDown) {
 	var below []*state
 	layer.UpdateChain(resp, s.last, func(c *layer.Chain) {
 		below = statesIn(*c)
 		c.Layers = append([]layer.LayerState{s}, c.Layers...)
 	})
-	s.addedBelow = cmp.Or(s.addedBelow, t.credentialAdded(resp, passed, fields, below))
+	if passed != nil && s.addedBelow == "" {
+		s.addedBelow = t.credentialAdded(resp, passed, below)
+	}
 	s.cookies = s.cookies.with(s.route, resp)
 	s.body = &keptBody{req: s.last, inner: resp.Body}
 	resp.Body = s.body
