@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	neturl "net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,6 +22,7 @@ import (
 	"github.com/steady/steady"
 	"github.com/steady/steady/capped"
 	"github.com/steady/steady/download"
+	"github.com/steady/steady/internal/layer"
 	. "github.com/steady/steady/internal/testing/testorigin"
 	"github.com/steady/steady/pool"
 	"github.com/steady/steady/redirect"
@@ -381,4 +383,29 @@ func ExampleFile() {
 	})
 	fmt.Println(size, err)
 	// Output: 4 <nil>
+}
+
+func TestRedirectsKeepTheContextsPolicyFromTheClient(t *testing.T) {
+	url := toMirror(t)
+	s, checked := steadyClient(t)
+	get := func(client *http.Client, inContext, option redirect.Policy) error {
+		_, err := download.File(redirect.WithPolicy(t.Context(), inContext), url, newDest(t), download.Options{Client: client, Redirects: option})
+		return err
+	}
+	for _, client := range []*http.Client{nil, checked, {Transport: s}} {
+		WantIs(t, get(client, redirect.Never(), redirect.AnyHost(5)), nil)
+	}
+	s.Redirect.Policy = redirect.SameHost(3)
+	for _, client := range []*http.Client{checked, {Transport: s}} {
+		WantIs(t, get(client, redirect.AnyHost(5), redirect.AnyHost(5)), redirect.ErrPolicy)
+		WantIs(t, get(client, redirect.AnyHost(5), redirect.Policy{}), nil)
+	}
+}
+
+func TestThePoolsMarkIsTakenOffAnError(t *testing.T) {
+	marking := RoundTripFunc(func(*http.Request) (*http.Response, error) { return nil, layer.MarkRerouted(nil, io.ErrUnexpectedEOF) })
+	for _, transport := range []http.RoundTripper{marking, steady.Wrap(marking)} {
+		failure, _ := errors.AsType[*neturl.Error](fetch(t, "http://a", download.Options{Client: &http.Client{Transport: transport}}, nil))
+		Equal(t, "the cause is bare", failure.Err == io.ErrUnexpectedEOF, true) //nolint:errorlint // Programs compare it so.
+	}
 }

@@ -103,18 +103,7 @@ func (j *job) setUpClient() {
 		j.client.Transport = private
 	}
 	j.redirects = &redirect.Transport{Next: j.client.Transport, Policy: j.opts.Redirects}
-	j.client.Transport, j.client.CheckRedirect = withRequest{j.redirects}, j.redirects.CheckRedirect(j.client.Jar, own)
-}
-
-// withRequest fills in a Response.Request that a transport left out: it tells where the bytes came from.
-type withRequest struct{ *redirect.Transport }
-
-func (t withRequest) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp, err := t.Transport.RoundTrip(req)
-	if err == nil && resp.Request == nil {
-		resp.Request = req
-	}
-	return resp, err
+	j.client.Transport, j.client.CheckRedirect = j.redirects, j.redirects.CheckRedirect(j.client.Jar, own)
 }
 
 // newRequest always starts at the original URL: a redirect's target may be good for one use.

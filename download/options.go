@@ -29,7 +29,8 @@ type Options struct {
 	// Timeout limits the whole call; 0 means none.
 	Timeout time.Duration
 	// Redirects replaces a steady Client's default policy, and can only narrow one that
-	// the client's owner set. Not set means that of redirect.WithPolicy, or AnyHost(10).
+	// the client's owner set; redirect.WithPolicy then has no effect. Not set means the
+	// policy from redirect.WithPolicy, or AnyHost(10).
 	Redirects redirect.Policy
 	// MaxRetries counts the attempts after the first, for each range alone.
 	MaxRetries int

@@ -110,7 +110,7 @@ func (j *job) send(r *response, req *http.Request, onQueue func()) error {
 	answered.Store(true)
 	timer.Stop()
 	if err != nil {
-		err = cmp.Or(context.Cause(call.Request.Context()), origin.RedactError(err))
+		err = cmp.Or(context.Cause(call.Request.Context()), origin.RedactError(fault.UnmarkRerouted(err)))
 	}
 	resp, err = call.End(resp, err)
 	r.entry.End(link.Report(), resp, err)

@@ -3,9 +3,11 @@ package redirect
 import (
 	"hash/maphash"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/steady/steady/capped"
 	"github.com/steady/steady/internal/layer"
@@ -20,6 +22,40 @@ type passedDown struct {
 	fields []field
 	user   *url.Userinfo
 	query  string
+
+	trace   httptrace.ClientTrace
+	mu      sync.Mutex
+	written []field // the last head that a transport wrote for it
+}
+
+func snapshot(req *http.Request) *passedDown {
+	return &passedDown{header: req.Header, fields: fieldsOf(req.Header), user: req.URL.User, query: req.URL.RawQuery}
+}
+
+// traced returns a copy of req that tells p what is written, since middleware need not show that in Response.Request.
+func (p *passedDown) traced(req *http.Request) *http.Request {
+	const addedByTransport = 6
+	p.written = make([]field, 0, len(p.fields)+addedByTransport)
+	p.trace.WroteHeaderField = p.wroteField
+	return req.WithContext(httptrace.WithClientTrace(req.Context(), &p.trace))
+}
+
+func (p *passedDown) wroteField(name string, values []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case name == "Host" || name == ":authority": // A new head. An earlier one may have been a request for a token.
+		p.written = p.written[:0]
+	case !strings.EqualFold(name, "Proxy-Authorization"): // The transport adds that itself, for its proxy.
+		p.written = append(p.written, field{name, values})
+	}
+}
+
+// sentFields returns the fields that resp's request shows, and those that were written.
+func (p *passedDown) sentFields(resp *http.Response) []field {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return append(fieldsOf(resp.Request.Header), p.written...)
 }
 
 type field struct {
@@ -53,7 +89,8 @@ func fieldsOf(header http.Header) []field {
 // It overlooks those that the redirect layers below t take off, or refuse the hop for, themselves.
 func (t *Transport) credentialAdded(resp *http.Response, passed *passedDown, below []*state) string {
 	sent, fields := resp.Request, passed.fields
-	for name, values := range sent.Header {
+	for _, f := range passed.sentFields(resp) {
+		name, values := f.name, f.values
 		if !t.isCredential(name) || slices.ContainsFunc(below, func(s *state) bool { return s.owner.isCredential(name) }) {
 			continue
 		}
@@ -107,7 +144,10 @@ func valuesOf(fields []field, name string) (values []string) {
 }
 
 func valueAdded(sent, passed []string) bool {
-	return slices.ContainsFunc(sent, func(value string) bool { return value != "" && !slices.Contains(passed, value) })
+	return slices.ContainsFunc(sent, func(value string) bool {
+		value = strings.TrimSpace(value)
+		return value != "" && !slices.ContainsFunc(passed, func(other string) bool { return strings.TrimSpace(other) == value })
+	})
 }
 
 // setInPlace finds a value that was set again. Middleware that edits in place has

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	. "github.com/steady/steady/internal/testing/testorigin"
+	"github.com/steady/steady/pool"
 	"github.com/steady/steady/redirect"
 	"github.com/steady/steady/retry"
 )
@@ -169,6 +170,66 @@ func TestACookieAddedBelowIsFoundAlthoughTheRedirectRenewsIt(t *testing.T) {
 	eachClient(t, func(t *testing.T, w *web) {
 		w.layer.Next = editing(w.layer.Next, func(r *http.Request) { r.Header.Set("Cookie", "id=1") })
 		w.move("example.com/", 302, "http://example.com:81/", "Set-Cookie", "id=1; Max-Age=60")
+		w.wantRefused(t, Get(t.Context(), "http://example.com/"), 302, "http://example.com:81/", redirect.ErrCredentialBelow)
+	})
+}
+
+// hiding is middleware that edits a copy of each request, and puts show(request) in the response.
+func hiding(next http.RoundTripper, edit func(*http.Request), show func(*http.Request) *http.Request) http.RoundTripper {
+	return RoundTripFunc(func(r *http.Request) (*http.Response, error) {
+		resp, err := editing(next, edit).RoundTrip(r)
+		if err == nil {
+			resp.Request = show(r)
+		}
+		return resp, err
+	})
+}
+
+func TestACredentialIsFoundAlthoughMiddlewareHidesItsCopy(t *testing.T) {
+	addCookie := func(r *http.Request) { r.AddCookie(&http.Cookie{Name: "id", Value: "hunter2"}) }
+	for _, show := range []func(*http.Request) *http.Request{
+		func(r *http.Request) *http.Request { return r },
+		func(*http.Request) *http.Request { return nil },
+	} {
+		eachClient(t, func(t *testing.T, w *web) {
+			w.layer.Policy = redirect.AnyHost(5)
+			ours := w.layer.Next
+			stock := ours.(*pool.Transport).Base.Clone()
+			t.Cleanup(stock.CloseIdleConnections)
+			w.move("example.com/", 302, "https://a.example.com/")
+			for _, next := range []http.RoundTripper{ours, stock} {
+				get := func() *http.Request {
+					return Get(t.Context(), "https://example.com/", "X-Api-Key", " mine ", "Cookie", "a=b; c=d")
+				}
+				for _, add := range []func(*http.Request){addToken, addCookie} {
+					w.layer.Next = hiding(next, add, show)
+					w.wantRefused(t, get(), 302, "https://a.example.com/", redirect.ErrCredentialBelow)
+				}
+				w.layer.Next = hiding(next, func(r *http.Request) {
+					Want(t, 200, "arrived")(next.RoundTrip(Get(r.Context(), "https://login.example.com/", "Authorization", "another request's")))
+				}, show)
+				w.follow(t, get())
+			}
+		})
+	}
+}
+
+func TestAProxysCredentialBlocksNothing(t *testing.T) {
+	w := newWeb(t, true, TLS)
+	stock := w.layer.Next.(*pool.Transport).Base.Clone()
+	t.Cleanup(stock.CloseIdleConnections)
+	stock.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: "proxy", User: url.UserPassword("u", "p")})
+	w.layer.Next = editing(stock, func(*http.Request) {})
+	w.move("example.com/", 302, "http://example.com:81/")
+	w.follow(t, Get(t.Context(), "http://example.com/"))
+}
+
+func TestACredentialFromARegisteredProtocolIsFound(t *testing.T) {
+	eachClient(t, func(t *testing.T, w *web) {
+		shell := new(http.Transport)
+		shell.RegisterProtocol("http", editing(w.layer.Next, addToken))
+		w.layer.Next = shell
+		w.move("example.com/", 302, "http://example.com:81/")
 		w.wantRefused(t, Get(t.Context(), "http://example.com/"), 302, "http://example.com:81/", redirect.ErrCredentialBelow)
 	})
 }

@@ -67,7 +67,7 @@ func (p Policy) String() string {
 type policyKey struct{}
 
 // WithPolicy returns a context whose requests follow p, in place of the policy
-// of every [Transport] that they pass.
+// of every [Transport] that they pass. A download with its own Redirects ignores it.
 func WithPolicy(ctx context.Context, p Policy) context.Context {
 	return context.WithValue(ctx, policyKey{}, p)
 }

@@ -94,11 +94,15 @@ func (t *Transport) CloseIdleConnections() { layer.CloseIdle(t.Next) }
 func (t *Transport) policyFor(req *http.Request) Policy {
 	override, _ := req.Context().Value(policyKey{}).(Policy)
 	own := cmp.Or(t.Policy, defaultPolicy)
-	switch judge := layer.SettingsOf(req).Judge; {
-	case judge == t:
-		return cmp.Or(t.Policy, override, AnyHost(defaultLimit))
-	case judge != nil && own == defaultPolicy:
-		own = AnyHost(math.MaxInt)
+	if download, ok := layer.SettingsOf(req).Judge.(*Transport); ok {
+		if download.Policy.reach != notSet {
+			override = Policy{}
+		}
+		if download == t {
+			own = cmp.Or(t.Policy, AnyHost(defaultLimit))
+		} else if own == defaultPolicy {
+			own = AnyHost(math.MaxInt)
+		}
 	}
 	return cmp.Or(override, own)
 }
@@ -174,16 +178,16 @@ func (r route) nextRequest(req *http.Request, chain layer.Chain) (*http.Request,
 // send passes req on, and readies a redirect for the client to follow.
 func (t *Transport) send(req *http.Request, r route, cookies cookieLog) (*http.Response, error) {
 	var passed *passedDown
+	sent := req
 	if hasMiddleware(t.Next) {
-		passed = &passedDown{header: req.Header, fields: fieldsOf(req.Header), user: req.URL.User, query: req.URL.RawQuery}
+		passed = snapshot(req)
+		sent = passed.traced(req)
 	}
-	resp, err := layer.OrDefault(t.Next).RoundTrip(req)
+	resp, err := layer.OrDefault(t.Next).RoundTrip(sent)
 	if err := layer.CheckResponse(req, resp, err); err != nil {
 		return nil, err
 	}
-	if resp.Request == nil {
-		resp.Request = req
-	}
+	layer.Restore(resp, req, sent)
 	if passed != nil && resp.Request != req {
 		t.rememberAdded(resp.Request.Header, passed.fields)
 	}
@@ -200,7 +204,10 @@ func (t *Transport) record(resp *http.Response, s *state, passed *passedDown) {
 		below = statesIn(*c)
 		c.Layers = append([]layer.LayerState{s}, c.Layers...)
 	})
-	if passed != nil && s.addedBelow == "" {
+	if passed == nil {
+		passed = snapshot(s.last) // An http.Transport may have middleware behind RegisterProtocol.
+	}
+	if s.addedBelow == "" {
 		s.addedBelow = t.credentialAdded(resp, passed, below)
 	}
 	s.cookies = s.cookies.with(s.route, resp)

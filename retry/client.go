@@ -60,8 +60,6 @@ func (c *Client) DoJSON(req *http.Request, maxBody int64) ([]byte, error) {
 		body.Discard(req)
 		return nil, err
 	}
-	s := c.sender(&c.ledger, req)
-	s.client = cmp.Or(c.HTTP, http.DefaultClient)
 	call := jsonCall{sender: c.sender(&c.ledger, req), maxBody: maxBody}
 	call.client = cmp.Or(c.HTTP, http.DefaultClient)
 	resp, err := call.end(call.send(call.finish))

@@ -6,6 +6,7 @@ import (
 
 	"github.com/steady/steady/internal/attempt"
 	"github.com/steady/steady/internal/body"
+	"github.com/steady/steady/internal/fault"
 	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/pool"
 )
@@ -102,12 +103,15 @@ func (s *sender) needsNoCall() bool {
 		s.req.URL.Scheme != "https" && s.req.URL.Scheme != "http" { // RegisterProtocol may put anything behind another.
 		return false
 	}
-	switch s.next.(type) {
+	switch next := s.next.(type) {
 	case *pool.Transport: // It reads a body in memory through a view of its own.
 		_, inMemory := s.body.InMemory()
 		return !s.replaysBody() || inMemory && s.loop == nil
 	case *http.Transport:
-		return !s.replaysBody()
+		// RegisterProtocol can put a loop behind http and https too, and nothing shows that, unless the
+		// transport has no protocol of its own. Elsewhere such a loop can repeat only the first attempt.
+		forwards := next.Protocols != nil && *next.Protocols == http.Protocols{}
+		return !forwards && !s.replaysBody() && s.loop == nil
 	}
 	return false
 }
@@ -119,7 +123,7 @@ func (s *sender) judge(f *flight, a answer) attempt.Outcome {
 		return o
 	}
 	marked := a.err
-	a.err = layer.Unmark(a.err)
+	a.err = fault.UnmarkRerouted(a.err)
 	o.Err = a.err
 	if f.link != nil {
 		f.entry.End(f.link.Report(), a.resp, a.err)

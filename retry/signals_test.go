@@ -176,3 +176,17 @@ func TestAResolverThatFailsIsAskedAgain(t *testing.T) {
 	_, _ = r.RoundTrip(Post(t.Context(), "http://a", "pay"))
 	Equal(t, "look-ups", lookups.Load(), 3)
 }
+
+func TestLoopsDoNotMultiplyThroughAHandlerRegisteredForHTTP(t *testing.T) {
+	for _, scheme := range []string{"http", "https"} {
+		for shell, attempts := range map[*http.Transport]int{
+			{Protocols: new(http.Protocols)}: 3,
+			{TLSClientConfig: ClientTLS()}:   3 + 2, // Nothing shows the handler before the first attempt.
+		} {
+			next := &failing{status: 503}
+			shell.RegisterProtocol(scheme, quick(t, next))
+			Want(t, 503, "why")(quick(t, shell).RoundTrip(Get(t.Context(), scheme+"://example.invalid")))
+			Equal(t, "attempts", len(next.times), attempts)
+		}
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptrace"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -154,5 +155,21 @@ func TestHistoryIsBoundedAndHoldsNoQuery(t *testing.T) {
 		history := tracker.History()
 		Equal(t, "bounded", len(history) < 5000, true)
 		Equal(t, "the latest", history[len(history)-1].Err.Error(), `Get "http://a/": number 5000`)
+	})
+}
+
+func TestThePoolsMarkIsTakenOffAnError(t *testing.T) {
+	bothWays(t, func(t *testing.T, over builder) {
+		get, _ := over(RoundTripFunc(func(*http.Request) (*http.Response, error) {
+			return nil, layer.MarkRerouted(nil, io.ErrUnexpectedEOF)
+		}), retry.Policy{MaxRetries: 1})
+		ctx, tracker := retry.Track(t.Context())
+		_, err := get(Get(ctx, "http://a"))
+		for _, err := range []error{err, tracker.History()[0].Err} {
+			if fromClient, ok := errors.AsType[*url.Error](err); ok {
+				err = fromClient.Err
+			}
+			Equal(t, "the cause is bare", err == io.ErrUnexpectedEOF, true) //nolint:errorlint // Programs compare it so.
+		}
 	})
 }

@@ -2,9 +2,9 @@ package layer
 
 import (
 	"context"
-	"errors"
-	"net"
 	"net/http"
+
+	"github.com/steady/steady/internal/fault"
 )
 
 // The pool tells the retry loop through the failure itself that it has set the
@@ -13,19 +13,10 @@ import (
 
 type reroutedKey struct{}
 
-type reroutedError struct{ error }
-
-func (e reroutedError) Unwrap() error { return e.error }
-
-func (e reroutedError) Timeout() bool {
-	cause, ok := errors.AsType[net.Error](e.error)
-	return ok && cause.Timeout()
-}
-
 // MarkRerouted marks resp, or else err, and returns the error to pass on.
 func MarkRerouted(resp *http.Response, err error) error {
 	if err != nil {
-		return reroutedError{err}
+		return fault.MarkRerouted(err)
 	}
 	resp.Request = resp.Request.WithContext(context.WithValue(resp.Request.Context(), reroutedKey{}, resp))
 	return nil
@@ -34,16 +25,7 @@ func MarkRerouted(resp *http.Response, err error) error {
 // Rerouted reports whether resp or err is marked.
 func Rerouted(resp *http.Response, err error) bool {
 	if err != nil {
-		_, marked := errors.AsType[reroutedError](err)
-		return marked
+		return fault.Rerouted(err)
 	}
 	return resp.Request != nil && resp.Request.Context().Value(reroutedKey{}) == resp
-}
-
-// Unmark returns err as it was before [MarkRerouted].
-func Unmark(err error) error {
-	if marked, ok := err.(reroutedError); ok { //nolint:errorlint // Only the outermost error can be taken off.
-		return marked.error
-	}
-	return err
 }
