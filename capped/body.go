@@ -4,6 +4,7 @@ import (
 	"io"
 
 	"github.com/steady/steady/internal/buffer"
+	"github.com/steady/steady/internal/fault"
 )
 
 // limitedBody yields at most limit bytes, and then the end or an error.
@@ -29,7 +30,7 @@ func (b *limitedBody) Read(p []byte) (n int, err error) {
 		}
 		n--
 	}
-	b.err = tooLarge(b.limit)
+	b.err = fault.BodyTooLarge(b.limit)
 	_ = b.inner.Close() // The connection is freed even if the caller forgets.
 	return n, b.err
 }

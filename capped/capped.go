@@ -8,16 +8,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 
 	"github.com/steady/steady/internal/body"
+	"github.com/steady/steady/internal/fault"
 	"github.com/steady/steady/internal/layer"
 )
 
 const defaultMaxBody = 64 << 20
 
 // ErrBodyTooLarge is matched by the error from reading a body that is longer than its cap.
-var ErrBodyTooLarge = errors.New("response body exceeds cap")
+var ErrBodyTooLarge = fault.ErrBodyTooLarge
 
 // Transport caps the bodies of the responses from Next. Unless [WithLimit] says otherwise, it leaves
 // alone the streams that the request asked for: upgraded connections, tunnels, gRPC and Connect
@@ -67,7 +69,18 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 // CloseIdleConnections passes the call on to Next.
 func (t *Transport) CloseIdleConnections() { layer.CloseIdle(t.Next) }
 
-func tooLarge(limit int64) error { return fmt.Errorf("%w of %d bytes", ErrBodyTooLarge, limit) }
+// ReadAll reads r to its end, or fails with [ErrBodyTooLarge] as soon as it has
+// more than maxBody bytes. A maxBody of 0 means no cap. It returns no bytes
+// with an error, so a part cannot be taken for all of it.
+func ReadAll(r io.Reader, maxBody int64) ([]byte, error) {
+	switch {
+	case r == nil:
+		return nil, errors.New("capped: nil reader")
+	case maxBody < 0:
+		return nil, negativeLimit(maxBody)
+	}
+	return layer.ReadAll(r, -1, maxBody)
+}
 
 func negativeLimit(limit int64) error {
 	return fmt.Errorf("capped: the cap is negative (%d); 0 means no cap", limit)

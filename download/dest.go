@@ -53,8 +53,8 @@ func (p paths) removeStale() error { return cmp.Or(removeIfThere(p.record), remo
 // resolve returns the path that the download will replace: dest, or the end of
 // its chain of links, which need not exist.
 func resolve(dest string) (string, error) {
-	const mostLinks = 40
-	for range mostLinks {
+	const maxLinks = 40
+	for range maxLinks {
 		dir, name := filepath.Split(dest)
 		if name == "" {
 			return "", fmt.Errorf("the destination %q names no file", dest)

@@ -19,7 +19,7 @@ const recordEvery = 250 * time.Millisecond
 
 var castagnoli = sync.OnceValue(func() *crc32.Table { return crc32.MakeTable(crc32.Castagnoli) })
 
-// digest follows the unbroken start of a partial file on a goroutine of its own,
+// digest follows the contiguous start of a partial file on a goroutine of its own,
 // reading it back from the page cache. So hashing overlaps the transfer, and is
 // the same for one connection, for several, and for bytes kept from before.
 type digest struct {
@@ -130,7 +130,7 @@ func (d *digest) stop() {
 	}
 }
 
-// finish takes in all of the unbroken start, and records it.
+// finish takes in all of the contiguous start, and records it.
 func (d *digest) finish() error {
 	d.stop()
 	if d.err == nil {
@@ -140,7 +140,7 @@ func (d *digest) finish() error {
 	return d.err
 }
 
-// verify holds the unbroken start against the expected SHA-256, if there is one.
+// verify holds the contiguous start against the expected SHA-256, if there is one.
 func (d *digest) verify() error {
 	if d.sha == nil {
 		d.stop()

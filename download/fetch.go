@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/steady/steady/capped"
 	"github.com/steady/steady/internal/attempt"
 	"github.com/steady/steady/internal/buffer"
 	"github.com/steady/steady/internal/fault"
@@ -139,7 +138,7 @@ func (j *job) accept(r *response, start int64) error {
 func (j *job) checkSize(size int64, final bool) (err error) {
 	switch want := j.opts.Size; {
 	case j.limit > 0 && size > j.limit:
-		err = fmt.Errorf("%w of %d bytes", capped.ErrBodyTooLarge, j.limit)
+		err = fault.BodyTooLarge(j.limit)
 	case want > 0 && size > want:
 		err = fmt.Errorf("%w: the body is longer than %d bytes", ErrSize, want)
 	case final && size < want:

@@ -47,9 +47,9 @@ func (j *job) run(ctx context.Context, dest string, opts Options) (size int64, e
 	if err != nil {
 		return 0, err
 	}
-	turn, lockErr := j.disk.lock(ctx, files.lock)
+	held, lockErr := j.disk.lock(ctx, files.lock)
 	if lockErr == nil {
-		defer turn.unlock()
+		defer held.unlock()
 	}
 	old, err := existing(files.target)
 	if err != nil {
@@ -67,7 +67,7 @@ func (j *job) run(ctx context.Context, dest string, opts Options) (size int64, e
 	if lockErr != nil && !errors.Is(lockErr, errNoLocks) {
 		return 0, lockErr
 	}
-	j.part, err = j.openPartial(ctx, files, old, turn)
+	j.part, err = j.openPartial(ctx, files, old, held)
 	if err != nil {
 		return 0, err
 	}
@@ -83,7 +83,7 @@ func (j *job) fetch(ctx context.Context) (int64, error) {
 	}
 	j.announced, _ = j.part.source()
 	try := func() attempt.Outcome { return j.attempt(ctx) }
-	if err := j.loop.Settle(j.newRequest(ctx), try(), try).Err; err != nil {
+	if err := j.loop.Run(j.newRequest(ctx), try(), try).Err; err != nil {
 		return 0, err
 	}
 	return j.part.commit()

@@ -12,14 +12,14 @@ import (
 
 // openPartial continues a kept partial file if it can be trusted, and otherwise
 // starts an empty one. dest describes the file that it will replace, or is nil.
-// turn is nil where there are no locks.
-func (j *job) openPartial(ctx context.Context, files paths, dest fs.FileInfo, turn *fileLock) (p *partial, err error) {
+// held is nil where there are no locks.
+func (j *job) openPartial(ctx context.Context, files paths, dest fs.FileInfo, held *fileLock) (p *partial, err error) {
 	p = &partial{paths: files, path: files.part, progress: j.opts.Progress, version: noVersion}
 	p.digest = &digest{part: p, want: j.opts.SHA256}
 	if j.opts.SHA256 != "" {
 		p.digest.sha = sha256.New()
 	}
-	if turn == nil {
+	if held == nil {
 		// No two calls may write to one file, so each has a name of its own, and only one can take over the kept bytes.
 		p.path = files.privatePart()
 		if kept, _ := existing(files.part); kept != nil {
@@ -32,10 +32,10 @@ func (j *job) openPartial(ctx context.Context, files paths, dest fs.FileInfo, tu
 		file, err = j.reopen(ctx, p)
 	}
 	if file == nil && err == nil {
-		file, err = create(p.path, files.record, dest, turn)
+		file, err = create(p.path, files.record, dest, held)
 	}
 	if err != nil {
-		if turn == nil {
+		if held == nil {
 			_ = os.Rename(p.path, files.part)
 		}
 		return nil, err
@@ -51,7 +51,7 @@ func (j *job) openPartial(ctx context.Context, files paths, dest fs.FileInfo, tu
 }
 
 // create replaces whatever an earlier call left. The new file is never more open than dest.
-func create(path, record string, dest fs.FileInfo, turn *fileLock) (*os.File, error) {
+func create(path, record string, dest fs.FileInfo, held *fileLock) (*os.File, error) {
 	if err := removeIfThere(record); err != nil {
 		return nil, err
 	}
@@ -59,7 +59,7 @@ func create(path, record string, dest fs.FileInfo, turn *fileLock) (*os.File, er
 	if dest != nil {
 		mode = forAnyGroup(dest.Mode().Perm())
 	}
-	if file := turn.openAs(path, mode); file != nil {
+	if file := held.openAs(path, mode); file != nil {
 		return file, nil
 	}
 	if err := removeIfThere(path); err != nil {
@@ -97,7 +97,7 @@ func (j *job) reopen(ctx context.Context, p *partial) (*os.File, error) {
 		_ = file.Close()
 		return nil, err
 	}
-	p.version, p.resumable, p.unbroken, p.done = kept.version(), true, kept.Bytes, kept.Bytes
+	p.version, p.resumable, p.contiguous, p.done = kept.version(), true, kept.Bytes, kept.Bytes
 	p.version.Checksummed = j.opts.SHA256 != ""
 	return file, nil
 }

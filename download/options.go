@@ -14,8 +14,8 @@ import (
 	"github.com/steady/steady/redirect"
 )
 
-// mostConnections keeps the buffers of one download within 16 MiB.
-const mostConnections = 64
+// maxConnections keeps the buffers of one download within 16 MiB.
+const maxConnections = 64
 
 // Options tune one download. The zero value makes one attempt, and verifies only
 // that the body is as long as the server said.
@@ -70,8 +70,8 @@ func (o Options) normalize() (Options, error) {
 		return o, fmt.Errorf("a Size of %d is negative; 0 means not known", o.Size)
 	case o.Timeout < 0:
 		return o, fmt.Errorf("a Timeout of %v is negative; 0 means none", o.Timeout)
-	case o.Connections < 0 || o.Connections > mostConnections:
-		return o, fmt.Errorf("%d Connections is not between 0 and %d", o.Connections, mostConnections)
+	case o.Connections < 0 || o.Connections > maxConnections:
+		return o, fmt.Errorf("%d Connections is not between 0 and %d", o.Connections, maxConnections)
 	}
 	header := http.Header{}
 	for name, values := range o.Header {

@@ -38,15 +38,15 @@ type partial struct {
 	record   *recordFile // nil without KeepPartial
 	progress func(done, total int64)
 
-	reporting sync.Mutex // keeps calls of progress apart and in order; taken before mu
-	mu        sync.Mutex
-	version   resume.Version
-	resumable bool
-	unbroken  int64           // the length of the start that has no gap
-	islands   map[int64]int64 // the start and end of each piece beyond that
-	done      int64
-	reported  int64 // the most that done has been since the last restart
-	lastWrite time.Time
+	reporting  sync.Mutex // keeps calls of progress apart and in order; taken before mu
+	mu         sync.Mutex
+	version    resume.Version
+	resumable  bool
+	contiguous int64           // the length of the start that has no gap
+	detached   map[int64]int64 // the start and end of each piece beyond that
+	done       int64
+	reported   int64 // the most that done has been since the last restart
+	lastWrite  time.Time
 }
 
 func (p *partial) source() (version resume.Version, resumable bool) {
@@ -58,13 +58,13 @@ func (p *partial) source() (version resume.Version, resumable bool) {
 func (p *partial) length() int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.unbroken
+	return p.contiguous
 }
 
 func (p *partial) complete() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.unbroken == p.version.Total
+	return p.contiguous == p.version.Total
 }
 
 // resumeAt returns the first byte to ask for, or -1 to ask without a Range. With
@@ -73,12 +73,12 @@ func (p *partial) resumeAt() int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
-	case !p.resumable || p.unbroken == 0:
+	case !p.resumable || p.contiguous == 0:
 		return -1
-	case p.unbroken == p.version.Total:
-		return p.unbroken - 1
+	case p.contiguous == p.version.Total:
+		return p.contiguous - 1
 	}
-	return p.unbroken
+	return p.contiguous
 }
 
 func (p *partial) wroteWithin(d time.Duration) bool {
@@ -120,15 +120,15 @@ func (p *partial) restart(version resume.Version, resumable bool) (err error) {
 		err = cmp.Or(err, p.file.Truncate(0))
 	}
 	p.change(func() {
-		p.version, p.resumable, p.unbroken, p.islands, p.done, p.reported = version, resumable, 0, nil, 0, 0
+		p.version, p.resumable, p.contiguous, p.detached, p.done, p.reported = version, resumable, 0, nil, 0, 0
 	})
 	p.digest.save() // The record takes its room before the file can fill the disk.
 	return err
 }
 
-// dropIslands keeps only the unbroken start, for one stream to continue. No piece may be writing.
-func (p *partial) dropIslands() error {
-	p.change(func() { p.islands, p.done = nil, p.unbroken })
+// dropDetached keeps only the contiguous start, for one stream to continue. No piece may be writing.
+func (p *partial) dropDetached() error {
+	p.change(func() { p.detached, p.done = nil, p.contiguous })
 	return p.file.Truncate(p.length())
 }
 
@@ -163,17 +163,17 @@ func (p *partial) shortWrite(offset int64, length int) int64 {
 func (p *partial) advance(at *piece, from int64) {
 	p.lastWrite = time.Now()
 	p.done += at.next - from
-	if at.start > p.unbroken {
-		if p.islands == nil {
-			p.islands = map[int64]int64{}
+	if at.start > p.contiguous {
+		if p.detached == nil {
+			p.detached = map[int64]int64{}
 		}
-		p.islands[at.start] = at.next
+		p.detached[at.start] = at.next
 		return
 	}
-	p.unbroken = max(p.unbroken, at.next)
-	for end, joins := p.islands[p.unbroken]; joins; end, joins = p.islands[p.unbroken] {
-		delete(p.islands, p.unbroken)
-		p.unbroken = end
+	p.contiguous = max(p.contiguous, at.next)
+	for end, joins := p.detached[p.contiguous]; joins; end, joins = p.detached[p.contiguous] {
+		delete(p.detached, p.contiguous)
+		p.contiguous = end
 	}
 }
 
@@ -204,10 +204,10 @@ func (p *partial) commit() (size int64, err error) {
 	}
 	p.path = ""
 	syncFolder(p.paths.target)
-	return p.unbroken, nil
+	return p.contiguous, nil
 }
 
-// cleanUp follows success or failure. With keep, it leaves the unbroken
+// cleanUp follows success or failure. With keep, it leaves the contiguous
 // start and its record, if a later call could build on them.
 func (p *partial) cleanUp(keep bool) {
 	_, resumable := p.source()

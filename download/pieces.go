@@ -10,7 +10,7 @@ import (
 	"github.com/steady/steady/internal/layer"
 )
 
-// Pieces are fetched in order, and kept small enough that the unbroken start of
+// Pieces are fetched in order, and kept small enough that the contiguous start of
 // the file, which is what gets hashed and kept, follows closely behind.
 const (
 	smallestPiece = 16 << 10
@@ -90,7 +90,7 @@ func (j *job) fetchPieces(ctx context.Context, plan plan, first *response) attem
 		return attempt.Outcome{Err: g.failure.Err}
 	}
 	j.opts.Connections = 1
-	if err := j.part.dropIslands(); err != nil {
+	if err := j.part.dropDetached(); err != nil {
 		return attempt.Outcome{Err: err}
 	}
 	if usedUp {
@@ -127,7 +127,7 @@ func (g *pieceGroup) work(p *piece, err error, answered func()) {
 			outcome = try()
 		}
 		loop := g.job.loop // Each piece starts with the retries that are left.
-		outcome = loop.Settle(g.job.newRequest(g.ctx), outcome, try)
+		outcome = loop.Run(g.job.newRequest(g.ctx), outcome, try)
 		if outcome.Err != nil {
 			g.fail(outcome, refused, loop.Retries)
 			return

@@ -47,8 +47,8 @@ func (r *response) outcome(err error) attempt.Outcome {
 // none, it returns nil and the outcome. onQueue, if set, is called if the request stands at a pool's limit.
 func (j *job) get(ctx context.Context, start, end int64, onQueue func()) (*response, attempt.Outcome) {
 	r := new(response)
-	if tally := attempt.TallyOf(ctx); tally != nil {
-		ctx, r.entry = attempt.Follow(ctx, tally)
+	if history := attempt.HistoryOf(ctx); history != nil {
+		ctx, r.entry = attempt.StartEntry(ctx, history)
 	}
 	req := j.newRequest(ctx)
 	req.Header = req.Header.Clone() // The client adds its cookies.
@@ -84,7 +84,7 @@ func (j *job) get(ctx context.Context, start, end int64, onQueue func()) (*respo
 // send fills r with the answer to req, and cancels it if its head or body stalls.
 func (j *job) send(r *response, req *http.Request, onQueue func()) error {
 	call, link := layer.BeginCancelable(req), new(layer.Attempt)
-	call.Retried, call.Uncapped, call.Judge, call.Attempt = true, true, j.redirects, link
+	call.Retried, call.Uncapped, call.RedirectOverride, call.Attempt = true, true, j.redirects, link
 	var timer *attempt.StallTimer
 	var answered atomic.Bool
 	timer = attempt.NewStallTimer(j.opts.StallTimeout, func() {

@@ -162,8 +162,8 @@ func setInPlace(header http.Header, fields []field, name string) bool {
 // cookieAdded overlooks what the retry layer does: to a request that has cookies it
 // adds those that a retried response set, and they stand in the final response too.
 func cookieAdded(sent, passed []string, resp *http.Response) bool {
-	known := splitCookies(passed)
-	return slices.ContainsFunc(splitCookies(sent), func(pair string) bool {
+	known := layer.SplitCookies(passed)
+	return slices.ContainsFunc(layer.SplitCookies(sent), func(pair string) bool {
 		retried := len(passed) > 0 && holds(resp.Cookies(), pair)
 		return !retried && !slices.Contains(known, pair)
 	})

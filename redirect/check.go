@@ -59,10 +59,10 @@ func (t *Transport) approve(hop *http.Request, via []*http.Request, jar http.Coo
 		}
 	}
 	layer.UpdateChain(hop.Response, before.last, func(c *layer.Chain) { c.MethodFixed, c.Jar = true, jar })
-	if before.extend(hop).left {
+	if before.extend(hop).leftHome {
 		stripAddress(hop)
-		hop.Header = cloneHeader(hop.Header) // next may have given hop the caller's own.
-		removeHeaders(hop.Header, "Cookie")  // The Jar adds its own after this.
+		hop.Header = layer.CloneHeader(hop.Header) // next may have given hop the caller's own.
+		layer.DeleteHeaders(hop.Header, "Cookie")  // The Jar adds its own after this.
 	}
 	_ = hop.Response.Body.Close()
 	if needsBody && hop.Method == method && !body.Present(hop) && hop.GetBody != nil {
@@ -73,16 +73,16 @@ func (t *Transport) approve(hop *http.Request, via []*http.Request, jar http.Coo
 
 // stopIfRefused returns what stops the client if r, or any layer that the redirect passed, objects to hop.
 func (r route) stopIfRefused(hop *http.Request) error {
-	objector, reason := r, r.judge(hop.Response.StatusCode, hop.URL)
+	refuser, reason := r, r.check(hop.Response.StatusCode, hop.URL)
 	for _, s := range statesIn(layer.ChainOf(hop.Response)) {
 		if reason == nil {
-			objector, reason = s.route, s.verdict
+			refuser, reason = s.route, s.verdict
 		}
 	}
 	if reason == nil || errors.Is(reason, ErrTooMany) {
 		return reason
 	}
-	objector.warn(hop, reason)
+	refuser.warn(hop, reason)
 	layer.UpdateChain(hop.Response, r.last, func(c *layer.Chain) { c.Refusal = reason })
 	return http.ErrUseLastResponse
 }

@@ -6,24 +6,9 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/steady/steady/internal/layer"
 )
-
-// cookiesIn returns each "name=value" in header.
-func cookiesIn(header http.Header) []string {
-	return splitCookies(valuesOf(fieldsOf(header), "Cookie"))
-}
-
-func splitCookies(lines []string) (pairs []string) {
-	for _, line := range lines {
-		for pair := range strings.SplitSeq(line, ";") {
-			pair = strings.TrimSpace(pair)
-			if pair != "" {
-				pairs = append(pairs, pair)
-			}
-		}
-	}
-	return pairs
-}
 
 // holds reports whether pair is one of cookies.
 func holds(cookies []*http.Cookie, pair string) bool {
@@ -44,8 +29,8 @@ type issuedCookies struct {
 }
 
 func (l cookieLog) with(r route, resp *http.Response) cookieLog {
-	if !r.left {
-		l.home = append(slices.DeleteFunc(cookiesIn(r.last.Header), l.wasIssued), l.home...)
+	if !r.leftHome {
+		l.home = append(slices.DeleteFunc(layer.Cookies(r.last.Header), l.wasIssued), l.home...)
 	}
 	if cookies := resp.Cookies(); len(cookies) > 0 {
 		l.issued = append(slices.Clip(l.issued), issuedCookies{r.last.URL, cookies})
@@ -63,12 +48,12 @@ func (l cookieLog) allowedAway(hop *http.Request, jar http.CookieJar) (allowed [
 	if overridesHost(hop) {
 		return nil // The Jar gave those of the home host.
 	}
-	pairs := cookiesIn(hop.Header)
+	pairs := layer.Cookies(hop.Header)
 	if jar != nil {
 		// By name, since another request may have renewed a cookie after the client read it.
 		for _, c := range jar.Cookies(hop.URL) {
 			if slices.ContainsFunc(pairs, func(pair string) bool { return strings.HasPrefix(pair, c.Name+"=") }) {
-				allowed = append(allowed, (&http.Cookie{Name: c.Name, Value: c.Value, Quoted: c.Quoted}).String())
+				allowed = append(allowed, layer.CookiePair(c))
 			}
 		}
 		return allowed

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/origin"
 )
 
@@ -24,11 +25,6 @@ func listed(names []string, name string) bool {
 	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(strings.TrimSpace(other), name) })
 }
 
-// removeHeaders matches in any letter case, since a caller may write to the map directly.
-func removeHeaders(header http.Header, names ...string) {
-	maps.DeleteFunc(header, func(name string, _ []string) bool { return listed(names, name) })
-}
-
 // stripAddress takes the credentials off a hop's URL and Host.
 func stripAddress(hop *http.Request) {
 	if hop.URL.User != nil {
@@ -41,18 +37,18 @@ func stripAddress(hop *http.Request) {
 // stripCredentials takes off hop, which is r's last request, whatever may not go where it goes.
 func (t *Transport) stripCredentials(hop *http.Request, r route) {
 	if r.moved {
-		removeHeaders(hop.Header, "Proxy-Authorization") // This hop may not pass the proxy.
+		layer.DeleteHeaders(hop.Header, "Proxy-Authorization") // This hop may not pass the proxy.
 	}
 	// http.Client makes a Referer of the last URL, which may be signed. A fragment
 	// may never go (RFC 9110, section 10.1.3).
 	if referer := hop.Header.Get("Referer"); referer != r.first.Header.Get("Referer") {
-		if r.left {
+		if r.leftHome {
 			hop.Header.Del("Referer")
 		} else if page, _, cut := strings.Cut(referer, "#"); cut {
 			hop.Header.Set("Referer", page)
 		}
 	}
-	if !r.left {
+	if !r.leftHome {
 		return
 	}
 	maps.DeleteFunc(hop.Header, func(name string, _ []string) bool { return t.isCredential(name) })

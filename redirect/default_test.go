@@ -58,7 +58,7 @@ func TestAJudgeReplacesTheDefaultPolicyAndNarrowsAnyOther(t *testing.T) {
 				judge := &redirect.Transport{Next: w.layer, Policy: c.judge}
 				client := &http.Client{Transport: judge, CheckRedirect: judge.CheckRedirect(nil, w.client.CheckRedirect)}
 				call := layer.Begin(Get(redirect.WithPolicy(t.Context(), c.context), "http://example.com/"))
-				call.Judge = judge
+				call.RedirectOverride = judge
 				w.move("example.com/", 302, "http://other/")
 				resp := Open(t)(client.Do(call.Request))
 				WantIs(t, redirect.Refusal(resp), c.want)

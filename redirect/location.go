@@ -49,8 +49,8 @@ func hideLocation(header http.Header) {
 	header["Location"] = append([]string{""}, header["Location"]...)
 }
 
-// tidyLocation respells a Location that http.Client would misread, and returns its target.
-func tidyLocation(resp *http.Response, from *url.URL) (*url.URL, error) {
+// normalizeLocation respells a Location that http.Client would misread, and returns its target.
+func normalizeLocation(resp *http.Response, from *url.URL) (*url.URL, error) {
 	values := resp.Header["Location"]
 	text := escape(values[0])
 	target, err := url.Parse(text)

@@ -47,7 +47,7 @@ func Refusal(resp *http.Response) error {
 func repeatRedirect(hop *http.Request, kept *keptBody, reason error) *http.Response {
 	body.Discard(hop)
 	resp := new(*hop.Response)
-	resp.Header = cloneHeader(resp.Header)
+	resp.Header = layer.CloneHeader(resp.Header)
 	resp.Header.Del("Set-Cookie")
 	hideLocation(resp.Header)
 	resp.Body = kept.again()
@@ -62,7 +62,7 @@ func repeatRedirect(hop *http.Request, kept *keptBody, reason error) *http.Respo
 func (r route) warn(hop *http.Request, reason error) {
 	var message string
 	switch {
-	case layer.SettingsOf(hop).Judge != nil: // A download fails with the reason.
+	case layer.SettingsOf(hop).RedirectOverride != nil: // A download fails with the reason.
 		return
 	case errors.Is(reason, ErrCredentialBelow):
 		message = "redirect not followed"

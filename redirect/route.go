@@ -19,23 +19,23 @@ var bodyHeaders = []string{
 
 // route is a request and its hops so far, as one Transport judges them.
 type route struct {
-	owner      *Transport
-	policy     Policy
-	first      *http.Request
-	last       *http.Request // as it was sent
-	hops       int
-	left       bool   // some hop went where credentials may not
-	demoted    bool   // some redirect was a 301 or 302, where http.Client turns any method into GET
-	moved      bool   // some hop changed the scheme, host or port
-	addedBelow string // names a credential that middleware below the owner added to some request
+	owner       *Transport
+	policy      Policy
+	first       *http.Request
+	last        *http.Request // as it was sent
+	hops        int
+	leftHome    bool   // some hop went where credentials may not
+	methodReset bool   // some redirect was a 301 or 302, where http.Client turns any method into GET
+	moved       bool   // some hop changed the scheme, host or port
+	addedBelow  string // names a credential that middleware below the owner added to some request
 }
 
 func (t *Transport) startRoute(policy Policy, req *http.Request) route {
 	return route{owner: t, policy: policy, first: req, last: req}
 }
 
-// judge returns why the hop to target, after a response with this status, is refused.
-func (r route) judge(status int, target *url.URL) error {
+// check returns why the hop to target, after a response with this status, is refused.
+func (r route) check(status int, target *url.URL) error {
 	_, keepsBody := r.nextMethod(status)
 	switch {
 	case r.policy.reach == never:
@@ -62,13 +62,13 @@ func hostName(u *url.URL) string { return strings.TrimSuffix(origin.Of(u).Host, 
 // extend returns the route with hop as its last request.
 func (r route) extend(hop *http.Request) route {
 	r.moved = r.moved || origin.Of(r.last.URL) != origin.Of(hop.URL)
-	r.left = r.left || !sharesCredentials(r.last.URL, hop.URL)
-	r.last, r.hops, r.demoted = hop, r.hops+1, r.demotes(hop)
+	r.leftHome = r.leftHome || !sharesCredentials(r.last.URL, hop.URL)
+	r.last, r.hops, r.methodReset = hop, r.hops+1, r.resetsMethod(hop)
 	return r
 }
 
-func (r route) demotes(hop *http.Request) bool {
-	return r.demoted || hop.Response != nil && hop.Response.StatusCode < http.StatusSeeOther
+func (r route) resetsMethod(hop *http.Request) bool {
+	return r.methodReset || hop.Response != nil && hop.Response.StatusCode < http.StatusSeeOther
 }
 
 // nextMethod returns the method of the hop after this status, and whether it has a body.
@@ -94,13 +94,13 @@ func (r route) nextMethod(status int) (method string, keepsBody bool) {
 // still needs its body from GetBody.
 func (r route) fixMethod(hop *http.Request) (needsBody bool) {
 	method, keepsBody := r.nextMethod(hop.Response.StatusCode)
-	if body.Present(hop) || hop.Method != method && (hop.Method != http.MethodGet || !r.demotes(hop)) {
+	if body.Present(hop) || hop.Method != method && (hop.Method != http.MethodGet || !r.resetsMethod(hop)) {
 		return false
 	}
 	hop.Method = method
 	if !keepsBody {
 		if body.Present(r.first) {
-			removeHeaders(hop.Header, bodyHeaders...)
+			layer.DeleteHeaders(hop.Header, bodyHeaders...)
 		}
 		return false
 	}

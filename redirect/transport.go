@@ -94,7 +94,7 @@ func (t *Transport) CloseIdleConnections() { layer.CloseIdle(t.Next) }
 func (t *Transport) policyFor(req *http.Request) Policy {
 	override, _ := req.Context().Value(policyKey{}).(Policy)
 	own := cmp.Or(t.Policy, defaultPolicy)
-	if download, ok := layer.SettingsOf(req).Judge.(*Transport); ok {
+	if download, ok := layer.SettingsOf(req).RedirectOverride.(*Transport); ok {
 		if download.Policy.reach != notSet {
 			override = Policy{}
 		}
@@ -121,7 +121,7 @@ func (t *Transport) roundTripHop(req *http.Request, policy Policy) (*http.Respon
 		kept, _ := req.Response.Body.(*keptBody)
 		return repeatRedirect(req, kept, ErrUntracked), nil
 	}
-	switch err := before.judge(req.Response.StatusCode, req.URL); {
+	switch err := before.check(req.Response.StatusCode, req.URL); {
 	case errors.Is(err, ErrTooMany):
 		return layer.Refuse(req, err)
 	case err != nil:
@@ -137,7 +137,7 @@ func (t *Transport) roundTripHop(req *http.Request, policy Policy) (*http.Respon
 		r.owner, r.policy = t, policy
 	}
 	t.stripCredentials(hop, r)
-	if r.left {
+	if r.leftHome {
 		if cookies := before.cookies.allowedAway(req, chain.Jar); len(cookies) > 0 {
 			hop.Header.Set("Cookie", strings.Join(cookies, "; "))
 		}
@@ -152,7 +152,7 @@ func (t *Transport) roundTripHop(req *http.Request, policy Policy) (*http.Respon
 	if !followed {
 		chain.MarkFollowed(resp.Request.URL) // Middleware below may have changed it, and the caller sees this one.
 	}
-	if r.left && overridesHost(req) {
+	if r.leftHome && overridesHost(req) {
 		resp.Header.Del("Set-Cookie") // The Jar would file them under the home host.
 	}
 	return resp, nil
@@ -161,7 +161,7 @@ func (t *Transport) roundTripHop(req *http.Request, policy Policy) (*http.Respon
 // nextRequest returns a copy of the client's hop, with the right fragment, method and body.
 func (r route) nextRequest(req *http.Request, chain layer.Chain) (*http.Request, error) {
 	hop := new(*req)
-	hop.URL, hop.Header = withFragment(req.URL, r.last.URL), cloneHeader(req.Header)
+	hop.URL, hop.Header = withFragment(req.URL, r.last.URL), layer.CloneHeader(req.Header)
 	if chain.MethodFixed {
 		return hop, nil
 	}
@@ -213,18 +213,11 @@ func (t *Transport) record(resp *http.Response, s *state, passed *passedDown) {
 	s.cookies = s.cookies.with(s.route, resp)
 	s.body = &keptBody{req: s.last, inner: resp.Body}
 	resp.Body = s.body
-	target, err := tidyLocation(resp, s.last.URL)
+	target, err := normalizeLocation(resp, s.last.URL)
 	if err == nil {
-		s.verdict = s.judge(resp.StatusCode, target)
+		s.verdict = s.check(resp.StatusCode, target)
 		s.body.wanted.Store(s.verdict != nil)
 	} else if s.policy.reach == never {
 		hideLocation(resp.Header) // http.Client would fail on it before it asks anyone.
 	}
-}
-
-func cloneHeader(header http.Header) http.Header {
-	if header == nil {
-		return http.Header{}
-	}
-	return header.Clone()
 }

@@ -18,8 +18,8 @@ import (
 
 // A StatusError keeps this much of the body, if it comes this soon.
 const (
-	errorBodyBytes    = 4 << 10
-	errorBodyPatience = time.Second
+	errorBodyBytes   = 4 << 10
+	errorBodyTimeout = time.Second
 )
 
 // Client retries whole calls, the reading of the body included. Any [Transport]
@@ -29,7 +29,7 @@ type Client struct {
 	HTTP *http.Client // nil means http.DefaultClient
 	Policy
 
-	ledger ledger
+	shared sharedState
 }
 
 // NewClient returns a client with the default [Policy]. A nil hc means http.DefaultClient.
@@ -60,7 +60,7 @@ func (c *Client) DoJSON(req *http.Request, maxBody int64) ([]byte, error) {
 		body.Discard(req)
 		return nil, err
 	}
-	call := jsonCall{sender: c.sender(&c.ledger, req), maxBody: maxBody}
+	call := jsonCall{sender: c.sender(&c.shared, req), maxBody: maxBody}
 	call.client = cmp.Or(c.HTTP, http.DefaultClient)
 	resp, err := call.end(call.send(call.finish))
 	if err != nil {
@@ -73,12 +73,12 @@ func (c *Client) DoJSON(req *http.Request, maxBody int64) ([]byte, error) {
 	case isSuccess(resp): // ShouldRetry wanted another, and got none.
 		return call.read(resp)
 	}
-	start := layer.ReadPrefix(req.Context(), resp.Body, errorBodyBytes, errorBodyPatience)
+	start := layer.ReadPrefix(req.Context(), resp.Body, errorBodyBytes, errorBodyTimeout)
 	return nil, call.describe(&StatusError{StatusCode: resp.StatusCode, Header: resp.Header, Body: start})
 }
 
 // Stats returns the counts since the client was made.
-func (c *Client) Stats() Stats { return c.ledger.stats() }
+func (c *Client) Stats() Stats { return c.shared.stats() }
 
 func (c *Client) checkCall(req *http.Request, maxBody int64) error {
 	switch {
@@ -119,14 +119,14 @@ func (c *jsonCall) finish(head attempt.Outcome) attempt.Outcome {
 		return attempt.Outcome{Err: err, Entry: head.Entry}
 	}
 	c.noCloseNotify = c.noCloseNotify || noCloseNotify
-	return c.judgeBody(head.Entry, err)
+	return c.evaluateBodyError(head.Entry, err)
 }
 
 func (c *jsonCall) read(resp *http.Response) ([]byte, error) {
 	if c.req.Method == http.MethodHead {
 		resp.ContentLength = 0 // It is the length that a GET would have.
 	}
-	data, err := readBody(resp, c.maxBody)
+	data, err := layer.ReadAll(resp.Body, resp.ContentLength, c.maxBody)
 	if err != nil {
 		return nil, c.describe(err)
 	}

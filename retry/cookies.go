@@ -7,20 +7,22 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/steady/steady/internal/layer"
 )
 
 // cookieLog is the Set-Cookie lines of a request's responses so far, the oldest first.
 // An http.Client sees only the last response, so the loop passes on those of the others.
 type cookieLog []string
 
-// merge puts the earlier responses' cookies before a's own, and adds those to the log.
-func (l *cookieLog) merge(req *http.Request, a answer) {
-	lines := a.resp.Header["Set-Cookie"]
+// merge puts the earlier responses' cookies before res's own, and adds those to the log.
+func (l *cookieLog) merge(req *http.Request, res result) {
+	lines := res.resp.Header["Set-Cookie"]
 	if len(*l) > 0 {
 		lines = slices.Concat(*l, lines)
-		a.resp.Header["Set-Cookie"] = lines
+		res.resp.Header["Set-Cookie"] = lines
 	}
-	if last := a.resp.Request; !a.redirected || last != nil && last.URL != nil && last.URL.Host == req.URL.Host {
+	if last := res.resp.Request; !res.redirected || last != nil && last.URL != nil && last.URL.Host == req.URL.Host {
 		*l = lines
 	}
 }
@@ -32,10 +34,11 @@ func (l cookieLog) apply(req *http.Request, hasJar bool) {
 	if len(l) == 0 {
 		return
 	}
-	pairs := takeCookies(req.Header)
+	pairs := layer.Cookies(req.Header)
 	if len(pairs) == 0 {
 		return
 	}
+	layer.DeleteHeaders(req.Header, "Cookie")
 	target := *req.URL
 	if req.Host != "" {
 		target.Host = req.Host // As in http.Client.
@@ -52,29 +55,13 @@ func (l cookieLog) apply(req *http.Request, hasJar bool) {
 		}
 		var fresh []string
 		if live && !hasJar {
-			fresh = []string{(&http.Cookie{Name: cookie.Name, Value: cookie.Value, Quoted: cookie.Quoted}).String()}
+			fresh = []string{layer.CookiePair(cookie)}
 		}
 		pairs = replaceCookie(pairs, cookie.Name, fresh)
 	}
 	if len(pairs) > 0 {
 		req.Header.Set("Cookie", strings.Join(pairs, "; "))
 	}
-}
-
-// takeCookies removes each "name=value" from header, and returns them.
-func takeCookies(header http.Header) (pairs []string) {
-	for name, lines := range header {
-		if !strings.EqualFold(name, "Cookie") {
-			continue
-		}
-		delete(header, name)
-		for pair := range strings.SplitSeq(strings.Join(lines, ";"), ";") {
-			if pair = strings.TrimSpace(pair); pair != "" {
-				pairs = append(pairs, pair)
-			}
-		}
-	}
-	return pairs
 }
 
 // replaceCookie puts fresh in the place of the first cookie with this name, or else at the end.

@@ -10,6 +10,7 @@ import (
 	"github.com/steady/steady/internal/attempt"
 	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/buffer"
+	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/resume"
 )
 
@@ -30,8 +31,8 @@ type healingBody struct {
 	closed  bool
 }
 
-// offerHealing wraps the body of last's response if it can break, and could then be resumed.
-func (s *sender) offerHealing(last attempt.Outcome) {
+// makeResumable wraps the body of last's response if it can break, and could then be resumed.
+func (s *sender) makeResumable(last attempt.Outcome) {
 	req, resp := s.req, last.Response
 	if _, arrived := body.BufferedLen(resp.Body); arrived || s.nested || s.policy.MaxRetries == 0 {
 		return
@@ -88,14 +89,14 @@ func (b *healingBody) resume(broke error) error {
 	if !b.replace(nil) {
 		return broke
 	}
-	failure := s.judgeBody(b.entry, broke)
+	failure := s.evaluateBodyError(b.entry, broke)
 	s.req = new(*s.req)
-	s.req.Header = cloneHeader(s.req.Header)
+	s.req.Header = layer.CloneHeader(s.req.Header)
 	b.version.SetRange(s.req.Header, b.offset, -1)
 	s.retries().PastHead = true
-	last := s.settle(failure, atHead)
+	last := s.runRetries(failure, atHead)
 	if last.Err == nil && b.continueWith(last) {
-		s.ledger.resumes.Add(1)
+		s.shared.resumes.Add(1)
 		return nil
 	}
 	if cause := context.Cause(s.req.Context()); cause != nil {

@@ -12,10 +12,10 @@ import (
 // errHedgeLost ends a hedge that was not needed. Unlike fault.ErrOvertaken, it blames no address.
 var errHedgeLost = errors.New("retry: the attempt before this hedge answered first")
 
-// A racer is a flight on a goroutine of its own.
-type racer struct {
-	flight
-	answer   answer
+// An asyncAttempt is an attempt on a goroutine of its own.
+type asyncAttempt struct {
+	pendingAttempt
+	result   result
 	panicked func() // repeats a panic, if there was one, on the caller's goroutine
 }
 
@@ -25,13 +25,13 @@ func (s *sender) mayHedge() bool {
 		s.retries().Retries < s.retries().MaxRetries
 }
 
-// race makes an attempt and, if its head is late, a hedge beside it. It returns the
+// sendHedged makes an attempt and, if its head is late, a hedge beside it. It returns the
 // first good head, or else the last failure.
-func (s *sender) race() attempt.Outcome {
-	finished := make(chan *racer, 2)
-	first := &racer{flight: s.prepare(racing)}
+func (s *sender) sendHedged() attempt.Outcome {
+	finished := make(chan *asyncAttempt, 2)
+	first := &asyncAttempt{pendingAttempt: s.prepare(true)}
 	late := make(chan struct{})
-	defer startActiveTimer(first.link, s.policy.HedgeAfter, func() { close(late) }).stop()
+	defer startAttemptTimer(first.link, s.policy.HedgeAfter, func() { close(late) }).stop()
 	go first.run(finished)
 
 	// GetBody may rewind the source that the first attempt is reading.
@@ -42,23 +42,23 @@ func (s *sender) race() attempt.Outcome {
 		select {
 		case <-ready:
 		case <-finished:
-			return s.judgeRacer(first)
+			return s.evaluateAsync(first)
 		}
 	}
-	var hedge *racer
+	var hedge *asyncAttempt
 	if len(finished) == 0 && s.req.Context().Err() == nil {
 		hedge = s.prepareHedge(first)
 	}
 	if hedge == nil {
-		return s.judgeRacer(<-finished)
+		return s.evaluateAsync(<-finished)
 	}
 	go hedge.run(finished)
-	return s.decide(first, hedge, finished)
+	return s.pickWinner(first, hedge, finished)
 }
 
 // prepareHedge returns nil if there is to be no hedge after all.
-func (s *sender) prepareHedge(first *racer) *racer {
-	if !(gate{s.policy, s.ledger}).spend(s.req, hedgeReserve) {
+func (s *sender) prepareHedge(first *asyncAttempt) *asyncAttempt {
+	if !(limiter{s.policy, s.shared}).spend(s.req, hedgeReserve) {
 		return nil
 	}
 	s.hedged = true
@@ -70,34 +70,34 @@ func (s *sender) prepareHedge(first *racer) *racer {
 		s.body.Finish(true)
 	}
 	s.body = fork
-	s.ledger.retries.Add(1)
-	s.ledger.hedges.Add(1)
+	s.shared.retries.Add(1)
+	s.shared.hedges.Add(1)
 	s.retries().Count(s.req, 0, slog.Bool("hedge", true))
-	hedge := &racer{flight: s.prepare(racing)}
+	hedge := &asyncAttempt{pendingAttempt: s.prepare(true)}
 	hedge.link.Hedge, hedge.link.Avoid = true, first.link.Report().Address
 	return hedge
 }
 
-func (s *sender) decide(first, hedge *racer, finished chan *racer) attempt.Outcome {
-	r := <-finished
-	outcome := s.judgeRacer(r)
+func (s *sender) pickWinner(first, hedge *asyncAttempt, finished chan *asyncAttempt) attempt.Outcome {
+	a := <-finished
+	outcome := s.evaluateAsync(a)
 	switch {
 	case !isGood(outcome):
 		// The other may be waiting for this one's connection.
 		asked := s.retries().Asked(outcome.Response, time.Now())
-		r.answer.close()
-		r = <-finished
-		outcome = s.judgeRacer(r)
+		a.result.close()
+		a = <-finished
+		outcome = s.evaluateAsync(a)
 		outcome.MinPause = asked
-	case r == hedge:
+	case a == hedge:
 		first.abandon(fault.ErrOvertaken, finished)
 	default:
 		hedge.abandon(errHedgeLost, finished)
 	}
-	if r == first {
+	if a == first {
 		s.stopUpload()
 	} else if isGood(outcome) {
-		s.ledger.hedgesWon.Add(1)
+		s.shared.hedgesWon.Add(1)
 	}
 	return outcome
 }
@@ -116,27 +116,27 @@ func (s *sender) stopUpload() {
 	}
 }
 
-func (s *sender) judgeRacer(r *racer) attempt.Outcome {
-	if r.panicked != nil {
-		r.panicked()
+func (s *sender) evaluateAsync(a *asyncAttempt) attempt.Outcome {
+	if a.panicked != nil {
+		a.panicked()
 	}
-	return s.judge(&r.flight, r.answer)
+	return s.evaluate(&a.pendingAttempt, a.result)
 }
 
-func (r *racer) run(finished chan<- *racer) {
+func (a *asyncAttempt) run(finished chan<- *asyncAttempt) {
 	defer func() {
 		if p := recover(); p != nil {
-			r.panicked = func() { panic(p) }
+			a.panicked = func() { panic(p) }
 		}
-		finished <- r
+		finished <- a
 	}()
-	r.answer = r.send()
+	a.result = a.send()
 }
 
 // abandon cancels the loser, and closes any response that it still gets.
-func (r *racer) abandon(cause error, finished <-chan *racer) {
-	r.timeout.stop()
-	r.call.Cancel(cause)
-	r.entry.End(r.link.Report(), nil, cause)
-	go func() { (<-finished).answer.close() }()
+func (a *asyncAttempt) abandon(cause error, finished <-chan *asyncAttempt) {
+	a.timeout.stop()
+	a.call.Cancel(cause)
+	a.entry.End(a.link.Report(), nil, cause)
+	go func() { (<-finished).result.close() }()
 }

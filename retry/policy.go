@@ -123,8 +123,8 @@ func (p *Policy) check() error {
 
 func (p *Policy) limitsTime() bool { return p.AttemptTimeout > 0 || p.StallTimeout > 0 }
 
-// passing reports whether an attempt failed in a way that may not last.
-func (p *Policy) passing(req *http.Request, resp *http.Response, err error) bool {
+// retryable reports whether an attempt failed in a way that may not last.
+func (p *Policy) retryable(req *http.Request, resp *http.Response, err error) bool {
 	var verdict bool
 	if err != nil {
 		if req.Context().Err() != nil {
@@ -146,9 +146,9 @@ func (p *Policy) passing(req *http.Request, resp *http.Response, err error) bool
 
 // repeatable reports whether req may be sent again after this failure. Once it
 // has been redirected, a refusal speaks only of the last hop.
-func repeatable(req *http.Request, a answer) bool {
-	refused := fault.Unsent(a.err) || a.err == nil && a.resp.StatusCode == http.StatusTooManyRequests
-	return refused && !a.redirected && body.Replayable(req) || safeToRepeat(req)
+func repeatable(req *http.Request, res result) bool {
+	refused := fault.Unsent(res.err) || res.err == nil && res.resp.StatusCode == http.StatusTooManyRequests
+	return refused && !res.redirected && body.Replayable(req) || safeToRepeat(req)
 }
 
 // safeToRepeat reports whether req may be sent again whatever the server has done with it.

@@ -13,11 +13,11 @@ import (
 
 // sender is one request across its attempts and resumptions. It is for one goroutine.
 type sender struct {
-	route
-	req    *http.Request  // its context is all that ends it
-	outer  *layer.Call    // nil unless it is needed to fold Request.Cancel into that context
-	nested bool           // a loop above makes the retries
-	tally  *attempt.Tally // nil unless a Tracker follows this loop
+	upstream
+	req     *http.Request    // its context is all that ends it
+	outer   *layer.Call      // nil unless it is needed to fold Request.Cancel into that context
+	nested  bool             // a loop above makes the retries
+	history *attempt.History // nil unless a Tracker follows this loop
 
 	body    body.Replay
 	loop    *attempt.Loop // nil until it is needed
@@ -25,10 +25,10 @@ type sender struct {
 	cookies cookieLog
 }
 
-func (p *Policy) sender(ledger *ledger, req *http.Request) sender {
-	s := sender{route: route{policy: p, ledger: ledger}, req: req, nested: layer.SettingsOf(req).Retried}
+func (p *Policy) sender(shared *sharedState, req *http.Request) sender {
+	s := sender{upstream: upstream{policy: p, shared: shared}, req: req, nested: layer.SettingsOf(req).Retried}
 	if !s.nested {
-		s.tally = attempt.TallyOf(req.Context())
+		s.history = attempt.HistoryOf(req.Context())
 	}
 	return s
 }
@@ -43,7 +43,7 @@ func (s *sender) send(finish func(attempt.Outcome) attempt.Outcome) attempt.Outc
 		s.body = body.NewReplay(s.req)
 		defer s.body.Finish(true)
 	}
-	return s.settle(finish(s.attempt()), finish)
+	return s.runRetries(finish(s.attempt()), finish)
 }
 
 // end returns the last outcome as the answer to the caller's request.
@@ -54,12 +54,12 @@ func (s *sender) end(last attempt.Outcome) (*http.Response, error) {
 	return s.outer.End(last.Response, last.Err)
 }
 
-// settle follows up an outcome for as long as that calls for another attempt and gets one.
-func (s *sender) settle(last attempt.Outcome, finish func(attempt.Outcome) attempt.Outcome) attempt.Outcome {
-	if !last.Again && s.tally == nil {
+// runRetries follows up an outcome for as long as that calls for another attempt and gets one.
+func (s *sender) runRetries(last attempt.Outcome, finish func(attempt.Outcome) attempt.Outcome) attempt.Outcome {
+	if !last.Again && s.history == nil {
 		return last
 	}
-	return s.retries().Settle(s.req, last, func() attempt.Outcome {
+	return s.retries().Run(s.req, last, func() attempt.Outcome {
 		if err := s.body.Renew(s.req.Context()); err != nil {
 			return attempt.Outcome{Err: fmt.Errorf("retry: getting the request's body again: %w", err)}
 		}
@@ -72,7 +72,7 @@ func atHead(o attempt.Outcome) attempt.Outcome { return o }
 
 func (s *sender) retries() *attempt.Loop {
 	if s.loop == nil {
-		s.loop = &attempt.Loop{Schedule: s.policy.schedule(), Logger: s.policy.Logger, Gate: gate{s.policy, s.ledger}}
+		s.loop = &attempt.Loop{Schedule: s.policy.schedule(), Logger: s.policy.Logger, Limiter: limiter{s.policy, s.shared}}
 		if s.nested || layer.OptionsOf(s.req.Context()).NoRetries || sdkRetries(s.req.Header) {
 			s.loop.MaxRetries = 0
 		}
@@ -87,19 +87,19 @@ func (s *sender) replaysBody() bool {
 // attempt sends the request once, or twice side by side if it is hedged.
 func (s *sender) attempt() attempt.Outcome {
 	if s.mayHedge() {
-		return s.race()
+		return s.sendHedged()
 	}
 	if s.needsNoCall() {
-		return s.judge(&flight{}, s.exchange(s.req))
+		return s.evaluate(&pendingAttempt{}, s.exchange(s.req))
 	}
-	f := s.prepare(alone)
-	return s.judge(&f, f.send())
+	a := s.prepare(false)
+	return s.evaluate(&a, a.send())
 }
 
 // needsNoCall reports whether an attempt can go on as it is. Below the pool or an http.Transport
 // there is no loop to tell anything, and a copy that does would slow a small request by 4% to 6%.
 func (s *sender) needsNoCall() bool {
-	if s.tally != nil || s.policy.limitsTime() || len(s.cookies) > 0 ||
+	if s.history != nil || s.policy.limitsTime() || len(s.cookies) > 0 ||
 		s.req.URL.Scheme != "https" && s.req.URL.Scheme != "http" { // RegisterProtocol may put anything behind another.
 		return false
 	}
@@ -116,35 +116,35 @@ func (s *sender) needsNoCall() bool {
 	return false
 }
 
-// judge records what an attempt got, and says whether that calls for another.
-func (s *sender) judge(f *flight, a answer) attempt.Outcome {
-	o := attempt.Outcome{Response: a.resp, Err: a.err, Entry: f.entry}
+// evaluate records what an attempt got, and says whether that calls for another.
+func (s *sender) evaluate(a *pendingAttempt, res result) attempt.Outcome {
+	o := attempt.Outcome{Response: res.resp, Err: res.err, Entry: a.entry}
 	if s.nested {
 		return o
 	}
-	marked := a.err
-	a.err = fault.UnmarkRerouted(a.err)
-	o.Err = a.err
-	if f.link != nil {
-		f.entry.End(f.link.Report(), a.resp, a.err)
+	marked := res.err
+	res.err = fault.UnmarkRerouted(res.err)
+	o.Err = res.err
+	if a.link != nil {
+		a.entry.End(a.link.Report(), res.resp, res.err)
 	}
-	if a.resp != nil {
-		s.cookies.merge(s.req, a)
+	if res.resp != nil {
+		s.cookies.merge(s.req, res)
 	}
-	o.Again = s.policy.passing(s.req, a.resp, a.err)
+	o.Again = s.policy.retryable(s.req, res.resp, res.err)
 	if o.Again {
-		o.Unsafe, o.Rerouted = !repeatable(s.req, a), layer.Rerouted(a.resp, marked)
-	} else if a.err == nil {
-		s.ledger.budget.earn(s.req.URL)
+		o.Unsafe, o.Rerouted = !repeatable(s.req, res), layer.Rerouted(res.resp, marked)
+	} else if res.err == nil {
+		s.shared.budget.earn(s.req.URL)
 	}
 	return o
 }
 
-// judgeBody is the outcome of the attempt behind entry, once the reading of its body has failed.
-func (s *sender) judgeBody(entry *attempt.Entry, err error) attempt.Outcome {
+// evaluateBodyError is the outcome of the attempt behind entry, once the reading of its body has failed.
+func (s *sender) evaluateBodyError(entry *attempt.Entry, err error) attempt.Outcome {
 	return attempt.Outcome{
 		Err: err, Entry: entry,
-		Again:  !s.nested && s.policy.passing(s.req, nil, err),
+		Again:  !s.nested && s.policy.retryable(s.req, nil, err),
 		Unsafe: !safeToRepeat(s.req),
 	}
 }

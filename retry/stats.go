@@ -25,50 +25,50 @@ type Stats struct {
 	PauseTooLong int64 // the pause was over MaxDelay, or would have outlasted the deadline
 }
 
-// ledger is what the requests of one Transport or Client share.
-type ledger struct {
+// sharedState is what the requests of one Transport or Client share.
+type sharedState struct {
 	budget budget
 
 	retries, resumes, hedges, hedgesWon, timedOut, stalls atomic.Int64
 	unsafe, exhausted, overBudget, pauseTooLong           atomic.Int64
 }
 
-func (l *ledger) stats() Stats {
+func (s *sharedState) stats() Stats {
 	return Stats{
-		Retries: l.retries.Load(), Resumes: l.resumes.Load(), Hedges: l.hedges.Load(), HedgesWon: l.hedgesWon.Load(),
-		TimedOut: l.timedOut.Load(), Stalls: l.stalls.Load(),
-		Unsafe: l.unsafe.Load(), Exhausted: l.exhausted.Load(), OverBudget: l.overBudget.Load(), PauseTooLong: l.pauseTooLong.Load(),
+		Retries: s.retries.Load(), Resumes: s.resumes.Load(), Hedges: s.hedges.Load(), HedgesWon: s.hedgesWon.Load(),
+		TimedOut: s.timedOut.Load(), Stalls: s.stalls.Load(),
+		Unsafe: s.unsafe.Load(), Exhausted: s.exhausted.Load(), OverBudget: s.overBudget.Load(), PauseTooLong: s.pauseTooLong.Load(),
 	}
 }
 
-// gate charges retries to the budget, and counts them.
-type gate struct {
+// limiter charges retries to the budget, and counts them.
+type limiter struct {
 	policy *Policy
-	ledger *ledger
+	shared *sharedState
 }
 
-// Admit lets a retry that leaves a bad address pass for free: it adds no load where the trouble is.
-func (g gate) Admit(req *http.Request, rerouted bool) bool {
-	if !rerouted && !g.spend(req, 0) {
+// Allow lets a retry that leaves a bad address pass for free: it adds no load where the trouble is.
+func (l limiter) Allow(req *http.Request, rerouted bool) bool {
+	if !rerouted && !l.spend(req, 0) {
 		return false
 	}
-	g.ledger.retries.Add(1)
+	l.shared.retries.Add(1)
 	return true
 }
 
-func (g gate) spend(req *http.Request, reserve float64) bool {
-	return g.policy.DisableBudget || g.ledger.budget.spend(req.URL, g.policy.MaxRetries, reserve, time.Now())
+func (l limiter) spend(req *http.Request, reserve float64) bool {
+	return l.policy.DisableBudget || l.shared.budget.spend(req.URL, l.policy.MaxRetries, reserve, time.Now())
 }
 
-func (g gate) GaveUp(reason error) {
+func (l limiter) GaveUp(reason error) {
 	switch {
 	case errors.Is(reason, attempt.ErrUnsafe):
-		g.ledger.unsafe.Add(1)
+		l.shared.unsafe.Add(1)
 	case errors.Is(reason, attempt.ErrExhausted):
-		g.ledger.exhausted.Add(1)
+		l.shared.exhausted.Add(1)
 	case errors.Is(reason, attempt.ErrOverBudget):
-		g.ledger.overBudget.Add(1)
+		l.shared.overBudget.Add(1)
 	case errors.Is(reason, attempt.ErrPauseTooLong):
-		g.ledger.pauseTooLong.Add(1)
+		l.shared.pauseTooLong.Add(1)
 	}
 }

@@ -16,9 +16,9 @@ import (
 	"github.com/steady/steady/internal/layer"
 )
 
-// activeTimer measures an attempt's time, less what it spends at the pool's limit:
+// attemptTimer measures an attempt's time, less what it spends at the pool's limit:
 // a full pool says nothing about the server, and a retry would only lengthen its queue.
-type activeTimer struct {
+type attemptTimer struct {
 	mu             sync.Mutex
 	timer          *time.Timer
 	left           time.Duration
@@ -27,9 +27,9 @@ type activeTimer struct {
 	stopped, fired bool
 }
 
-// startActiveTimer runs f, which must not block, once the attempt behind link has been active for limit.
-func startActiveTimer(link *layer.Attempt, limit time.Duration, f func()) *activeTimer {
-	t := &activeTimer{left: limit, since: time.Now()}
+// startAttemptTimer runs f, which must not block, once the attempt behind link has been active for limit.
+func startAttemptTimer(link *layer.Attempt, limit time.Duration, f func()) *attemptTimer {
+	t := &attemptTimer{left: limit, since: time.Now()}
 	t.timer = time.AfterFunc(limit, func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
@@ -48,7 +48,7 @@ func startActiveTimer(link *layer.Attempt, limit time.Duration, f func()) *activ
 	return t
 }
 
-func (t *activeTimer) setQueued(queued bool) {
+func (t *attemptTimer) setQueued(queued bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch {
@@ -64,7 +64,7 @@ func (t *activeTimer) setQueued(queued bool) {
 }
 
 // stop reports whether the function has run. t may be nil.
-func (t *activeTimer) stop() (fired bool) {
+func (t *attemptTimer) stop() (fired bool) {
 	if t == nil {
 		return false
 	}

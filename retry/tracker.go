@@ -8,7 +8,7 @@ import (
 )
 
 // A Tracker tells the story of one request. It may be read at any time.
-type Tracker struct{ tally attempt.Tally }
+type Tracker struct{ history attempt.History }
 
 // Attempt is one sending of a request: the first, a retry, a hedge, a resumption or a redirect's hop.
 type Attempt struct {
@@ -27,25 +27,25 @@ type Attempt struct {
 // follows it, whether it succeeds or fails.
 func Track(ctx context.Context) (context.Context, *Tracker) {
 	t := new(Tracker)
-	return attempt.WithTally(ctx, &t.tally), t
+	return attempt.WithHistory(ctx, &t.history), t
 }
 
 // Attempts returns 1 plus the retries so far, over all redirects, hedges and resumptions.
-func (t *Tracker) Attempts() int { return 1 + t.tally.Summary().Retries }
+func (t *Tracker) Attempts() int { return 1 + t.history.Summary().Retries }
 
 // Paused returns the sum of the pauses between those attempts.
-func (t *Tracker) Paused() time.Duration { return t.tally.Summary().Paused }
+func (t *Tracker) Paused() time.Duration { return t.history.Summary().Paused }
 
 // History returns the attempts that have got a head or failed, in the order in
 // which they began. It holds the latest 1,000.
-func (t *Tracker) History() (history []Attempt) {
-	for _, record := range t.tally.Records() {
-		history = append(history, Attempt(record))
+func (t *Tracker) History() (attempts []Attempt) {
+	for _, record := range t.history.Records() {
+		attempts = append(attempts, Attempt(record))
 	}
-	return history
+	return attempts
 }
 
 // GaveUp returns why a failure that might have passed was not retried: the request was
 // unsafe to repeat, no retries were left, the budget was spent, or the pause was too long.
 // It is nil after a success, a failure that no retry mends, or a cancellation.
-func (t *Tracker) GaveUp() error { return t.tally.Summary().GaveUp }
+func (t *Tracker) GaveUp() error { return t.history.Summary().GaveUp }

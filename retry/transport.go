@@ -14,7 +14,7 @@ type Transport struct {
 	Next http.RoundTripper // nil means http.DefaultTransport
 	Policy
 
-	ledger ledger
+	shared sharedState
 }
 
 // New returns a transport with the default [Policy].
@@ -28,14 +28,14 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL == nil {
 		return layer.Refuse(req, layer.ErrNilURL)
 	}
-	s := t.sender(&t.ledger, req)
+	s := t.sender(&t.shared, req)
 	s.next = layer.OrDefault(t.Next)
 	if s.nested && !t.limitsTime() {
 		return s.next.RoundTrip(req)
 	}
 	last := s.send(atHead)
 	if last.Err == nil {
-		s.offerHealing(last)
+		s.makeResumable(last)
 	}
 	return s.end(last)
 }
@@ -44,4 +44,4 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 func (t *Transport) CloseIdleConnections() { layer.CloseIdle(t.Next) }
 
 // Stats returns the counts since the transport was made.
-func (t *Transport) Stats() Stats { return t.ledger.stats() }
+func (t *Transport) Stats() Stats { return t.shared.stats() }

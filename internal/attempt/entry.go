@@ -11,7 +11,7 @@ import (
 	"github.com/steady/steady/internal/origin"
 )
 
-// An Entry follows one attempt, and is its [Record] in a [Tally]. A nil one does
+// An Entry follows one attempt, and is its [Record] in a [History]. A nil one does
 // nothing. It is safe for concurrent use.
 type Entry struct {
 	began time.Time
@@ -23,12 +23,12 @@ type Entry struct {
 	ended      bool
 }
 
-// Follow starts an entry in tally, which may be nil. Make the attempt with the returned
-// context. That has no tally, so a request that middleware makes with it is not counted.
-func Follow(ctx context.Context, tally *Tally) (context.Context, *Entry) {
+// StartEntry starts an entry in history, which may be nil. Make the attempt with the returned
+// context. That has no history, so a request that middleware makes with it is not counted.
+func StartEntry(ctx context.Context, history *History) (context.Context, *Entry) {
 	e := &Entry{began: time.Now()}
-	tally.add(e)
-	ctx = context.WithValue(ctx, tallyKey{}, (*Tally)(nil))
+	history.add(e)
+	ctx = context.WithValue(ctx, historyKey{}, (*History)(nil))
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: e.getConn, GotConn: e.gotConn}), e
 }
 

@@ -42,36 +42,36 @@ type Outcome struct {
 	Unsafe   bool          // but it must not be made
 	Rerouted bool          // it would go to another address, which is not known to be bad
 	MinPause time.Duration // asked for by a response other than this one
-	Entry    *Entry        // from [Follow]; may be nil
+	Entry    *Entry        // from [StartEntry]; may be nil
 }
 
-// A Gate has the last word on a retry that is otherwise due, and hears why one is not made.
-type Gate interface {
-	Admit(req *http.Request, rerouted bool) bool
+// A Limiter has the last word on a retry that is otherwise due, and hears why one is not made.
+type Limiter interface {
+	Allow(req *http.Request, rerouted bool) bool
 	GaveUp(reason error)
 }
 
 // Loop counts the retries of one request.
 type Loop struct {
 	Schedule
-	Logger *slog.Logger // may be nil
-	Gate   Gate         // may be nil
+	Logger  *slog.Logger // may be nil
+	Limiter Limiter      // may be nil
 	// PastHead frees the loop from a deadline that ends with the response's head.
 	PastHead bool
 
 	Retries int // made so far
 }
 
-// Settle calls try for as long as the last outcome asks for it and the limits
+// Run calls try for as long as the last outcome asks for it and the limits
 // allow. It returns the last outcome untouched, or the cause if req ends in a pause.
-func (l *Loop) Settle(req *http.Request, last Outcome, try func() Outcome) Outcome {
+func (l *Loop) Run(req *http.Request, last Outcome, try func() Outcome) Outcome {
 	ctx := req.Context()
-	tally := TallyOf(ctx)
+	history := HistoryOf(ctx)
 	for {
 		entry := last.Entry
 		entry.update(func() { entry.record.Err = origin.RedactError(last.Err) }) // The body may have failed since the head.
 		if !last.Again && last.Err == nil {
-			tally.update(func(t *Tally) { t.summary.GaveUp = nil })
+			history.update(func(h *History) { h.summary.GaveUp = nil })
 		}
 		if !last.Again || ctx.Err() != nil || last.Err != nil && Declined(last.Response) {
 			return last
@@ -79,20 +79,20 @@ func (l *Loop) Settle(req *http.Request, last Outcome, try func() Outcome) Outco
 		start := time.Now()
 		pause, refusal := l.plan(req, last, start)
 		if refusal != nil {
-			tally.update(func(t *Tally) { t.summary.GaveUp = refusal })
-			if l.Gate != nil {
-				l.Gate.GaveUp(refusal)
+			history.update(func(h *History) { h.summary.GaveUp = refusal })
+			if l.Limiter != nil {
+				l.Limiter.GaveUp(refusal)
 			}
 			return last
 		}
 		entry.update(func() { entry.record.Paused = pause })
 		l.Count(req, pause, last.logAttr())
 		if last.Response != nil && last.Err == nil {
-			patience := min(max(pause, shortestDrain), longestDrain)
-			if !l.fits(req, start.Add(2*patience)) {
-				patience = min(pause, patience)
+			timeout := min(max(pause, shortestDrain), longestDrain)
+			if !l.fits(req, start.Add(2*timeout)) {
+				timeout = min(pause, timeout)
 			}
-			discard(ctx, last.Response.Body, patience)
+			discard(ctx, last.Response.Body, timeout)
 		}
 		if left := pause - time.Since(start); left > 0 {
 			layer.Wait(ctx, nil, left)
@@ -118,7 +118,7 @@ func (l *Loop) plan(req *http.Request, failed Outcome, now time.Time) (pause tim
 		return 0, ErrExhausted
 	case asked > l.MaxDelay && !l.ClampRetryAfter, !l.fits(req, now.Add(pause)):
 		return 0, ErrPauseTooLong
-	case l.Gate != nil && !l.Gate.Admit(req, failed.Rerouted):
+	case l.Limiter != nil && !l.Limiter.Allow(req, failed.Rerouted):
 		return 0, ErrOverBudget
 	}
 	return pause, nil
@@ -132,12 +132,12 @@ func (l *Loop) fits(req *http.Request, end time.Time) bool {
 	return !limited || end.Before(deadline)
 }
 
-// Count takes one of req's retries, and tells the tally and the logger.
+// Count takes one of req's retries, and tells the history and the logger.
 func (l *Loop) Count(req *http.Request, pause time.Duration, cause slog.Attr) {
 	l.Retries++
-	TallyOf(req.Context()).update(func(t *Tally) {
-		t.summary.Retries++
-		t.summary.Paused += pause
+	HistoryOf(req.Context()).update(func(h *History) {
+		h.summary.Retries++
+		h.summary.Paused += pause
 	})
 	if l.Logger != nil {
 		l.Logger.LogAttrs(req.Context(), slog.LevelWarn, "retrying request",
@@ -153,9 +153,9 @@ func (o Outcome) logAttr() slog.Attr {
 	return slog.Int("status", o.Response.StatusCode)
 }
 
-func discard(ctx context.Context, rest io.ReadCloser, patience time.Duration) {
+func discard(ctx context.Context, rest io.ReadCloser, timeout time.Duration) {
 	if _, arrived := body.BufferedLen(rest); !arrived {
-		layer.ReadPrefix(ctx, rest, drainBytes, patience)
+		layer.ReadPrefix(ctx, rest, drainBytes, timeout)
 	}
 	_ = rest.Close()
 }

@@ -19,6 +19,12 @@ var ErrOvertaken = errors.New("retry: a hedge answered first")
 var ErrNoCloseNotify = fmt.Errorf("%w: the body has no length and its TLS connection ended without close_notify, "+
 	"so it may be cut short; pool.Transport.AllowMissingCloseNotify accepts that", io.ErrUnexpectedEOF)
 
+// ErrBodyTooLarge is capped.ErrBodyTooLarge.
+var ErrBodyTooLarge = errors.New("response body exceeds cap")
+
+// BodyTooLarge returns [ErrBodyTooLarge] with the limit in its text.
+func BodyTooLarge(limit int64) error { return fmt.Errorf("%w of %d bytes", ErrBodyTooLarge, limit) }
+
 // TooSlow reports whether cause, with which a request's context ended, is a limit
 // of this library that the server failed to meet, and not the caller's leaving.
 func TooSlow(cause error) bool {

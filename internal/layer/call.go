@@ -35,9 +35,9 @@ type Settings struct {
 	Retried bool
 	// Uncapped lifts the cap on the body, whatever set it.
 	Uncapped bool
-	// Judge, if set, is a download's redirect layer. It replaces the default policy
+	// RedirectOverride, if set, is a download's redirect layer. It replaces the default policy
 	// of those below it and, if it has a policy, that of the context too.
-	Judge http.RoundTripper
+	RedirectOverride http.RoundTripper
 	// HeadDeadline, if set, is when the request is canceled unless its head has arrived.
 	HeadDeadline time.Time
 	// Attempt, if set, links the retry loop to the pool.
