@@ -120,9 +120,8 @@ func (t *Transport) steer(p *originPool, need *demand, now time.Time) {
 		return
 	}
 	// Kept connections would otherwise never lead back to an address that was set aside.
-	c := p.ready.back.item
-	if c.dest.addresses.Troubled() && c.dest.route == need.route && layer.SafeToRepeat(need.req) && body.Replayable(need.req) {
-		need.probe = c.dest.addresses.Probe(c.address, now)
+	if d := p.ready.back.item.dest; d.addresses.Troubled() && d.route == need.route && layer.SafeToRepeat(need.req) && body.Replayable(need.req) {
+		need.probe = d.addresses.Probe(now)
 	}
 }
 

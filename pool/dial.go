@@ -104,12 +104,17 @@ func (t *Transport) runDial(ctx context.Context, c *pooledConn, race *dial.Race,
 		return
 	}
 	c.inConns.leave()
-	if ctx.Err() == nil {
+	if ctx.Err() == nil && target.Probe == "" {
 		c.dest.limit = 1 // Each waiter is to hear for itself, and not one after another.
 	}
 	t.dismissFollowers(c)
 	t.destinations.release(c.dest)
-	if owner != nil {
+	switch {
+	case owner == nil:
+	case target.Probe != "": // It passed over connections that can still serve it.
+		owner.probe = ""
+		t.requeue(owner)
+	default:
 		t.settle(owner, lease{}, fault.MarkUnsent(err), now)
 	}
 	t.dispatch(c.pool, now)

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/steady/steady/internal/conn"
@@ -22,11 +23,11 @@ type originPool struct {
 	dialing list[waiter] // each has a dial of its own, and takes whatever comes first
 	queue   list[waiter] // stopped by the limit, in the order they came
 
-	users     int // requests on its connections
-	closing   int // slots that are about to come free
-	detached  int // connections that no longer take a slot
-	resending int // slots kept for requests that have just lost their connections
-	watch     queueWatch
+	users     int         // requests on its connections
+	closing   int         // slots that are about to come free
+	detached  int         // connections that no longer take a slot
+	resending int         // slots kept for requests that have just lost their connections
+	watch     *queueWatch // nil until a request has stood at the limit
 	stats     Stats
 }
 
@@ -83,14 +84,21 @@ func (t *Transport) serve(w *waiter, now time.Time) bool {
 	return held.conn != nil
 }
 
-// take leases a connection that meets need, if there is one.
+// take leases a connection that meets need, if there is one. One whose address has
+// failed comes last, so that only a request which was chosen for it runs that risk.
 func (t *Transport) take(p *originPool, need *demand, now time.Time) lease {
+	var suspect *pooledConn
 	for n := p.ready.back; n != nil; {
 		c := n.item
 		n = n.prev
-		if t.suits(c, need, now) {
+		if need.accepts(c) && need.probe == "" && c.dest.addresses.Suspect(c.address) {
+			suspect = cmp.Or(suspect, c)
+		} else if t.suits(c, need, now) {
 			return t.lend(c, need, now)
 		}
+	}
+	if suspect != nil && t.suits(suspect, need, now) {
+		return t.lend(suspect, need, now)
 	}
 	return lease{}
 }

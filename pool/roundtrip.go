@@ -11,6 +11,7 @@ import (
 
 	"github.com/steady/steady/internal/conn"
 	"github.com/steady/steady/internal/dial"
+	"github.com/steady/steady/internal/fault"
 	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/origin"
 )
@@ -51,7 +52,7 @@ func (t *Transport) RoundTrip(req *http.Request) (resp *http.Response, err error
 	if need.fellBack {
 		t.judgeFallback(&need, resp)
 	}
-	if need.rerouted {
+	if need.rerouted && (need.ctx.Err() == nil || fault.TooSlow(context.Cause(need.ctx))) { // Otherwise no attempt follows.
 		err = layer.MarkRerouted(resp, err)
 	}
 	return resp, err

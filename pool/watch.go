@@ -16,6 +16,7 @@ const (
 )
 
 // queueWatch weighs an origin's queueing against its serving, for as long as anyone is queued.
+// Its account and stop accept nil.
 type queueWatch struct {
 	timer          *time.Timer // nil while it is not running
 	began, upTo    time.Time
@@ -26,7 +27,7 @@ type queueWatch struct {
 
 // account brings the sums up to now. Call it before the number of waiters or users changes.
 func (w *queueWatch) account(p *originPool, now time.Time) {
-	if w.timer != nil && now.After(w.upTo) {
+	if w != nil && w.timer != nil && now.After(w.upTo) {
 		passed := now.Sub(w.upTo)
 		w.queued += time.Duration(p.queue.len) * passed
 		w.served += time.Duration(p.users+p.dialing.len) * passed
@@ -37,14 +38,17 @@ func (w *queueWatch) account(p *originPool, now time.Time) {
 func (w *queueWatch) restart(now time.Time) { w.began, w.upTo, w.queued, w.served = now, now, 0, 0 }
 
 func (w *queueWatch) stop() {
-	if w.timer != nil {
+	if w != nil && w.timer != nil {
 		w.timer.Stop()
 		w.timer = nil
 	}
 }
 
 func (t *Transport) watchQueue(p *originPool, now time.Time) {
-	if w := &p.watch; w.timer == nil {
+	if p.watch == nil {
+		p.watch = new(queueWatch)
+	}
+	if w := p.watch; w.timer == nil {
 		w.restart(now)
 		w.lastMove = now
 		w.timer = time.AfterFunc(watchInterval, func() { t.inspectQueue(p) })
@@ -54,7 +58,7 @@ func (t *Transport) watchQueue(p *originPool, now time.Time) {
 func (t *Transport) inspectQueue(p *originPool) {
 	t.mu.Lock()
 	defer t.unlock()
-	w, now := &p.watch, time.Now()
+	w, now := p.watch, time.Now()
 	if p.queue.len == 0 || w.timer == nil {
 		w.stop()
 		return
@@ -74,7 +78,7 @@ func (t *Transport) noteDequeued(p *originPool, now time.Time) {
 
 // warnIfQueueing says nothing more about a queue that has not moved since the last warning.
 func (t *Transport) warnIfQueueing(p *originPool, now time.Time) {
-	w := &p.watch
+	w := p.watch
 	w.account(p, now)
 	waited := now.Sub(p.queue.front.item.since)
 	due := w.queued > max(w.served, leastQueueing) || waited >= longWait

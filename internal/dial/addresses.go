@@ -63,17 +63,32 @@ func (a *Addresses) Admit(address, avoid string, now time.Time) bool {
 	return a.first(now, address, avoid) == ""
 }
 
-// Probe returns an address whose time aside is up and that comes before current, or "". The caller is to try it.
-func (a *Addresses) Probe(current string, now time.Time) string {
+// Probe returns an address whose time aside is up and that comes before any healthy one, or "". The caller is to try it.
+func (a *Addresses) Probe(now time.Time) string {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, address := range a.resolved[:max(slices.Index(a.resolved, current), 0)] {
-		if a.aside[address] != nil && a.available(address, now) && !a.nameOnly {
+	for _, address := range a.resolved[:max(a.firstHealthy(), 0)] {
+		if a.available(address, now) {
 			a.claim(address, now)
 			return address
 		}
 	}
 	return ""
+}
+
+// Suspect reports whether address has failed since its last good answer, while another has not.
+func (a *Addresses) Suspect(address string) bool {
+	if !a.troubled.Load() {
+		return false
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.aside[address] != nil && a.firstHealthy() >= 0
+}
+
+// firstHealthy returns the index of the first address that can be dialed and has no penalty, or -1.
+func (a *Addresses) firstHealthy() int {
+	return slices.IndexFunc(a.resolved, func(address string) bool { return !a.nameOnly && a.aside[address] == nil })
 }
 
 // Answered takes address back.

@@ -23,7 +23,7 @@ type Target struct {
 	Proxy     *url.URL // nil for none
 	HTTP1Only bool
 	Addresses *Addresses // of the first hop
-	Probe     string     // an address to try first
+	Probe     string     // an address to try first; if it fails before it is raced, so does the dial
 	Avoid     string     // an address to use only if there is no other
 }
 

@@ -116,6 +116,8 @@ func (r *Race) Run(ctx context.Context) (sock *conn.Socket, address string, err 
 				return nil, "", res.err
 			case refused:
 				book.useNameOnly()
+			case first != "" && first == r.target.Probe && len(r.tried()) == 1:
+				return nil, "", res.err
 			case err == nil || res.dialed || errors.Is(err, context.Canceled):
 				err = res.err
 			}
@@ -130,7 +132,7 @@ func (r *Race) Run(ctx context.Context) (sock *conn.Socket, address string, err 
 		}
 		if next := book.next(tried, r.target.Avoid, lastResort); next != "" {
 			start(next)
-		} else if len(runners) == 0 && !usedName && lastResort { // The list may be out of date.
+		} else if !usedName && lastResort { // The list may be out of date.
 			usedName, err = true, nil
 			start("")
 		}
@@ -223,10 +225,10 @@ func (r *Race) notify() {
 func (r *Race) connectDone(ctx context.Context, run *runner, address string, err error) {
 	var bad []string
 	r.mu.Lock()
-	if err == nil {
+	at := slices.IndexFunc(r.steps, func(s step) bool { return s.runner == run && s.address == address && !s.over && !s.connected })
+	if err == nil && (at >= 0 || run.peer == "") { // A net.Dialer that tries both families keeps the first to connect.
 		run.peer = address
 	}
-	at := slices.IndexFunc(r.steps, func(s step) bool { return s.runner == run && s.address == address && !s.over && !s.connected })
 	switch {
 	case at < 0:
 	case err != nil:
