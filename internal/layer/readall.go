@@ -2,6 +2,7 @@ package layer
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"math"
 	"strings"
@@ -19,9 +20,8 @@ const (
 
 // ReadAll is capped.ReadAll. A positive contentLength sizes the buffer.
 func ReadAll(r io.Reader, contentLength, limit int64) (data []byte, err error) {
-	if limit == 0 || limit == math.MaxInt64 {
-		limit = math.MaxInt64 - 1
-	}
+	limit = cmp.Or(limit, math.MaxInt64)
+	limited := io.LimitReader(r, min(limit, math.MaxInt64-1)+1) // One byte more shows a body that is too long.
 	switch exact := lengthInMemory(r); {
 	case max(exact, contentLength) > limit:
 		return nil, fault.BodyTooLarge(limit)
@@ -29,9 +29,9 @@ func ReadAll(r io.Reader, contentLength, limit int64) (data []byte, err error) {
 		data = make([]byte, exact)
 		_, err = io.ReadFull(r, data)
 	case contentLength > 0:
-		data, err = readSized(io.LimitReader(r, limit+1), contentLength)
+		data, err = readSized(limited, contentLength)
 	default:
-		data, err = io.ReadAll(io.LimitReader(r, limit+1))
+		data, err = io.ReadAll(limited)
 	}
 	switch {
 	case int64(len(data)) > limit:
