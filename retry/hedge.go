@@ -15,6 +15,7 @@ var errHedgeLost = errors.New("retry: the attempt before this hedge answered fir
 // An asyncAttempt is an attempt on a goroutine of its own.
 type asyncAttempt struct {
 	pendingAttempt
+	guard    bodyGuard
 	result   result
 	panicked func() // repeats a panic, if there was one, on the caller's goroutine
 }
@@ -29,7 +30,7 @@ func (s *sender) mayHedge() bool {
 // first good head, or else the last failure.
 func (s *sender) sendHedged() attempt.Outcome {
 	finished := make(chan *asyncAttempt, 2)
-	first := &asyncAttempt{pendingAttempt: s.prepare(true)}
+	first := s.prepareAsync()
 	late := make(chan struct{})
 	defer startAttemptTimer(first.link, s.policy.HedgeAfter, func() { close(late) }).stop()
 	go first.run(finished)
@@ -56,9 +57,19 @@ func (s *sender) sendHedged() attempt.Outcome {
 	return s.pickWinner(first, hedge, finished)
 }
 
+func (s *sender) prepareAsync() *asyncAttempt {
+	a := &asyncAttempt{pendingAttempt: s.prepare(true)}
+	if s.replaysBody() {
+		a.guard.protect(a.call.Request)
+	}
+	return a
+}
+
 // prepareHedge returns nil if there is to be no hedge after all.
 func (s *sender) prepareHedge(first *asyncAttempt) *asyncAttempt {
-	if !(limiter{s.policy, s.shared}).spend(s.req, hedgeReserve) {
+	first.guard.mu.Lock()
+	defer first.guard.mu.Unlock()
+	if first.guard.reopened || !(limiter{s.policy, s.shared}).spend(s.req, hedgeReserve) {
 		return nil
 	}
 	s.hedged = true
@@ -68,12 +79,13 @@ func (s *sender) prepareHedge(first *asyncAttempt) *asyncAttempt {
 	}
 	if _, inMemory := s.body.InMemory(); !inMemory { // Finish would move a reader that GetBody may just have rewound.
 		s.body.Finish(true)
+		first.guard.revoked = true
 	}
 	s.body = fork
 	s.shared.retries.Add(1)
 	s.shared.hedges.Add(1)
 	s.retries().Count(s.req, 0, slog.Bool("hedge", true))
-	hedge := &asyncAttempt{pendingAttempt: s.prepare(true)}
+	hedge := s.prepareAsync()
 	hedge.link.Hedge, hedge.link.Avoid = true, first.link.Report().Address
 	return hedge
 }
@@ -95,8 +107,12 @@ func (s *sender) pickWinner(first, hedge *asyncAttempt, finished chan *asyncAtte
 		hedge.abandon(errHedgeLost, finished)
 	}
 	if a == first {
+		hedge.guard.revoke()
 		s.stopUpload()
-	} else if isGood(outcome) {
+		return outcome
+	}
+	first.guard.revoke()
+	if isGood(outcome) {
 		s.shared.hedgesWon.Add(1)
 	}
 	return outcome

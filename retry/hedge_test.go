@@ -1,6 +1,7 @@
 package retry_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -233,4 +234,68 @@ func TestNoMixOfDelaysAndFailuresLeaksOrExceedsTheLimits(t *testing.T) {
 			Equal(t, "recorded attempts", recorded, len(next.requests))
 		}
 	})
+}
+
+func TestALoserNeverReadsABufferThatTheCallerHasBack(t *testing.T) {
+	for _, size := range []int{10, 1 << 20} {
+		bothWays(t, func(t *testing.T, over builder) {
+			var count atomic.Int32
+			loser := make(chan *http.Request, 1)
+			get, _ := over(RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+				if count.Add(1) == 1 {
+					loser <- req
+					<-req.Context().Done()
+					return nil, req.Context().Err()
+				}
+				again, err := req.GetBody()
+				data, _ := io.ReadAll(io.MultiReader(req.Body, again))
+				return &http.Response{StatusCode: 200, Body: io.NopCloser(bytes.NewReader(data))}, err
+			}), retry.Policy{MaxRetries: 1, HedgeAfter: time.Second})
+			buffer := bytes.Repeat([]byte("a"), size)
+			wantText(t, strings.Repeat("a", 2*size))(get(NewRequest(t.Context(), "PUT", "http://a", bytes.NewReader(buffer))))
+			clear(buffer)
+			req := <-loser
+			again, _ := req.GetBody()
+			for _, body := range []io.Reader{req.Body, again} {
+				late, _ := io.ReadAll(body)
+				Equal(t, "it reads the buffer's next content", bytes.Contains(late, []byte{0}), false)
+			}
+		})
+	}
+}
+
+func TestAResendBelowAndAHedgeNeverRewindEachOthersBody(t *testing.T) {
+	const text = "the body"
+	for name, resendAfter := range map[string]time.Duration{"the resend is first": 0, "the hedge is first": 2 * time.Second} {
+		t.Run(name, func(t *testing.T) {
+			bothWays(t, func(t *testing.T, over builder) {
+				var count atomic.Int32
+				get, _ := over(RoundTripFunc(func(req *http.Request) (resp *http.Response, err error) {
+					body := req.Body
+					if count.Add(1) == 1 { // Its connection is dead, so the transport sends it again.
+						_, _ = io.Copy(io.Discard, body)
+						_ = body.Close()
+						time.Sleep(resendAfter)
+						if body, err = req.GetBody(); err != nil {
+							return nil, err
+						}
+					}
+					defer body.Close()
+					start, _ := io.ReadAll(io.LimitReader(body, 3))
+					time.Sleep(time.Minute)
+					rest, _ := io.ReadAll(body)
+					Equal(t, "upload", string(start)+string(rest), text)
+					return &http.Response{StatusCode: 200, Body: http.NoBody}, nil
+				}), retry.Policy{MaxRetries: 1, HedgeAfter: time.Second})
+				source := io.NewSectionReader(strings.NewReader(text), 0, int64(len(text)))
+				req := NewRequest(t.Context(), "PUT", "http://a", source)
+				req.GetBody = func() (io.ReadCloser, error) {
+					_, err := source.Seek(0, io.SeekStart)
+					return io.NopCloser(source), err
+				}
+				wantText(t, "")(get(req))
+				time.Sleep(time.Hour)
+			})
+		})
+	}
 }
