@@ -280,3 +280,16 @@ func TestTheOwnerMayCloseFromWithinItsCalls(t *testing.T) {
 		})
 	}
 }
+
+// The pool closes a connection on the goroutine of its last caller.
+func TestCloseDoesNotWaitForAWriteThatHasLongBeenBlocked(t *testing.T) {
+	bubble(t, nil, func(t *testing.T, c *client, s *server) {
+		s.clog()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		c.do(request(ctx, "GET", nil))
+		start := time.Now()
+		c.Close()
+		Equal(t, "time taken", time.Since(start), 0)
+	})
+}

@@ -1,6 +1,7 @@
 package http2
 
 import (
+	"context"
 	"errors"
 	"io"
 	"math"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/steady/steady/internal/conn"
 	"github.com/steady/steady/internal/fault"
+	"github.com/steady/steady/internal/layer"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 
 	// zeroLimitPatience is how long a server may allow no streams before its connection is given up.
 	zeroLimitPatience = time.Second
-	// closeLinger bounds the wait for the last queued frames to leave.
+	// closeLinger bounds the wait for the last queued frames to leave, from the start of a write that is in their way.
 	closeLinger = 50 * time.Millisecond
 )
 
@@ -41,6 +43,7 @@ type connection struct {
 	reads      atomic.Int64 // from the socket
 	written    atomic.Int64 // bytes, to the socket
 	lastRead   atomic.Int64 // by now()
+	writeBegan atomic.Int64 // by now(), plus 1; 0 between writes
 
 	mu       sync.Mutex
 	writable sync.Cond // the queue or a send window has more room, or a wait for that is over
@@ -202,7 +205,7 @@ func (c *connection) shutDown(cause error) {
 
 	signal(c.wakeWriter)
 	if linger {
-		awaitClose(c.writerDone, closeLinger)
+		layer.Wait(context.Background(), c.writerDone, closeLinger-c.writingFor())
 	}
 	_ = c.sock.Close()
 	c.mu.Lock()
@@ -230,10 +233,9 @@ func (c *connection) failStreams(cause error) (linger bool) {
 			s.close(conn.Ending{Reason: conn.Died, Stage: c.unsentStage(), Err: c.err})
 		case violated:
 			s.close(conn.Ending{Reason: conn.Failed, Err: c.err})
-		case s.answered:
-			s.close(conn.Ending{Reason: conn.Died, Err: c.err})
 		default:
-			s.close(conn.Ending{Reason: conn.Died, Stage: conn.NotAnswered, Err: c.err})
+			s.needsHTTP1 = c.goAway != nil && c.goAway.code == http2.ErrCodeHTTP11Required
+			s.close(conn.Ending{Reason: conn.Died, Stage: s.lostStage(), Err: c.err})
 		}
 	}
 	if violated {
@@ -273,14 +275,5 @@ func signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:
-	}
-}
-
-func awaitClose(c <-chan struct{}, limit time.Duration) {
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
-	select {
-	case <-c:
-	case <-timer.C:
 	}
 }

@@ -177,3 +177,14 @@ func TestAConnectionDrainsWithItsLastStreamID(t *testing.T) {
 		c.do(get(t)).wantFailure(t, conn.NotSent, "not usable")
 	}, streamLimit(5))
 }
+
+func TestAGoAwayToHTTP1ThatCoversARequestMovesOneThatIsSafeToRepeat(t *testing.T) {
+	bubble(t, nil, func(t *testing.T, c *client, s *server) {
+		done, _ := s.exchange(c, get(t))
+		s.goAway(1<<31-1, http2.ErrCodeHTTP11Required)
+		_ = s.socket.Close()
+		got := <-done
+		got.wantFailure(t, conn.NotAnswered, "HTTP_1_1_REQUIRED")
+		Equal(t, "needs HTTP/1.1", got.NeedsHTTP1, true)
+	})
+}

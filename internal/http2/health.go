@@ -2,8 +2,14 @@ package http2
 
 import "time"
 
-// quietPingInterval separates pings that no HEADERS or DATA came between. gRPC servers hang up on more.
-const quietPingInterval = 5 * time.Minute
+const (
+	// quietPingInterval separates pings that no HEADERS or DATA came between. gRPC servers hang up on more.
+	quietPingInterval = 5 * time.Minute
+
+	// A ping goes early once this many callers have given up in one silence. It has earlyPingPatience and some round trips.
+	earlyPingAfter    = 8
+	earlyPingPatience = time.Second
+)
 
 // health finds a connection that has gone silent. Its times are by [connection.now].
 type health struct {
@@ -14,6 +20,14 @@ type health struct {
 	pinged    bool          // a ping is under way
 	delivered int64         // connection.delivered when the wait for its answer began
 	holdOff   time.Duration // no ping before then; HEADERS and DATA clear it
+	silence   silence
+}
+
+// silence is a time in which nothing arrives, and callers give up.
+type silence struct {
+	reads    int64 // connection.reads throughout
+	gaveUp   int
+	deadline time.Duration // for an answer to its early ping; 0 before that is sent
 }
 
 // inUse reports whether some request waits for the server. It needs c.mu.
@@ -91,4 +105,21 @@ func (c *connection) pingAnswered() bool {
 	h.pinged = false
 	h.timer.Reset(c.engine.pingAfter)
 	return true
+}
+
+// gaveUpInSilence spares callers with short deadlines the long wait for a health ping. It only
+// drains the connection, so a wrong guess costs one dial and no request. It needs c.mu.
+func (c *connection) gaveUpInSilence() {
+	s, now := &c.health.silence, c.now()
+	if reads := c.reads.Load(); reads != s.reads {
+		*s = silence{reads: reads}
+	}
+	s.gaveUp++
+	switch {
+	case s.deadline == 0 && s.gaveUp >= earlyPingAfter && now >= c.health.holdOff:
+		s.deadline = now + earlyPingPatience + 4*c.roundTrip
+		c.out.ping(healthPing)
+	case s.deadline != 0 && now >= s.deadline:
+		c.drain()
+	}
 }

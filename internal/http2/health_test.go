@@ -119,3 +119,29 @@ func TestAPingFreesARequestThatWaitsForTheQueue(t *testing.T) {
 		c.do(get(t)).wantFailure(t, conn.NotSent, "connection lost")
 	})
 }
+
+func TestASlowServerThatAnswersPingsKeepsItsConnection(t *testing.T) {
+	bubble(t, nil, func(t *testing.T, c *client, s *server) {
+		for range 200 {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			c.do(request(ctx, "GET", nil))
+			cancel()
+		}
+		Equal(t, "pings", s.seen().pings, 1)
+		Equal(t, "draining", c.Status().Draining, false)
+	})
+}
+
+func TestCancelingManyRequestsAtOnceKeepsTheConnection(t *testing.T) {
+	bubble(t, nil, func(t *testing.T, c *client, s *server) {
+		s.update(func() { s.deaf = true }) // As if the answer were still on its way.
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		for range 200 {
+			s.exchange(c, request(ctx, "GET", nil))
+		}
+		<-ctx.Done()
+		synctest.Wait()
+		s.stillServes(c)
+	})
+}

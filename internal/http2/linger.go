@@ -10,7 +10,8 @@ import (
 // was all queued when its response ended, for that may have been early. It needs c.mu.
 func (u *upload) atRisk() bool {
 	const slack = 4 << 10 // The socket's backlog also counts TLS's framing.
-	return u.sent > largestInlineBody && (u.oneShot || u.s.c.delivered()+slack < u.queuedTo)
+	c := u.s.c
+	return u.sent > largestInlineBody && (u.oneShot || c.status.Load().Draining || c.delivered()+slack < u.queuedTo)
 }
 
 // linger keeps the stream's room, and so the socket, after the upload is queued and the caller has its response.

@@ -41,6 +41,7 @@ type reader struct {
 	blockEndsStream bool
 	emptyFrames     int
 	emptySince      time.Duration
+	emptyFromID     uint32 // c.nextID at that time
 }
 
 func newReader(c *connection) *reader {
@@ -218,13 +219,16 @@ func (r *reader) onStreamFrame(frame http2.Frame, block *block) error {
 	return r.onEmpty()
 }
 
-// onEmpty counts a frame that brings no request any further.
+// onEmpty counts a frame that brings no request any further. Each new request
+// excuses a few, since its answer may come after it was canceled.
 func (r *reader) onEmpty() error {
+	const perRequest = 4
 	if r.emptyFrames == 0 {
-		r.emptySince = r.c.now()
+		r.emptySince, r.emptyFromID = r.c.now(), r.c.nextID
 	}
 	r.emptyFrames++
-	if r.emptyFrames <= floodFrames {
+	requests := (r.c.nextID - r.emptyFromID) / 2
+	if int64(r.emptyFrames) <= floodFrames+perRequest*int64(requests) {
 		return nil
 	}
 	r.emptyFrames = 0
@@ -267,6 +271,9 @@ func (r *reader) onReset(s *stream, code http2.ErrCode) {
 		ending = conn.Ending{Reason: conn.Finished}
 	case code == http2.ErrCodeRefusedStream || code == http2.ErrCodeHTTP11Required:
 		ending.Stage, s.needsHTTP1 = conn.NotProcessed, code == http2.ErrCodeHTTP11Required
+	case code == http2.ErrCodeProtocol: // Some servers do the same to every further stream, so this is as good as a lost connection.
+		r.c.drain()
+		ending.Stage = s.lostStage()
 	}
 	s.close(ending)
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/net/http2/hpack"
 
 	"github.com/steady/steady/internal/conn"
+	"github.com/steady/steady/internal/layer"
 )
 
 // largestInlineBody is the most that a caller queues together with its head.
@@ -73,13 +74,14 @@ func (x *exchange) fail(reason conn.Reason, err error) {
 	defer x.c.unlock()
 	x.cancel(reason, err)
 	x.ending = conn.Ending{Reason: reason, Err: err, Silent: x.ending.Silent}
-	x.needsHTTP1 = false
 }
 
 // giveUp releases a closed stream that brought no response.
 func (x *exchange) giveUp() conn.Failure {
 	_ = x.c.owner.Release(x.ending)
-	return conn.Failure{Err: x.ending.Err, Stage: x.ending.Stage, NeedsHTTP1: x.needsHTTP1}
+	stage := x.ending.Stage
+	mayResend := stage == conn.NotProcessed || stage == conn.NotAnswered && layer.SafeToRepeat(x.r.Request)
+	return conn.Failure{Err: x.ending.Err, Stage: stage, NeedsHTTP1: x.needsHTTP1 && mayResend}
 }
 
 // send queues the head, and sees to the body.

@@ -49,13 +49,18 @@ type stream struct {
 	unwatch     func() bool // ends the watch on the context; set while the caller has an open body
 }
 
+func (s *stream) live() bool { return s.id != 0 && !s.closed }
+
+// silent reports whether nothing at all has arrived on the connection since the request came.
+func (s *stream) silent() bool { return s.reads == s.c.reads.Load() }
+
 // close takes the stream off the connection. Only its first call counts.
 func (s *stream) close(ending conn.Ending) {
 	if s.closed {
 		return
 	}
 	c := s.c
-	ending.Silent = ending.Err != nil && ending.Reason != conn.Unused && s.reads == c.reads.Load()
+	ending.Silent = ending.Err != nil && ending.Reason != conn.Unused && s.silent()
 	if s.head.status != 0 {
 		ending.Stage, ending.StatusCode = conn.Final, s.head.status
 	}
@@ -78,7 +83,7 @@ func (s *stream) release() {
 
 // reset closes the stream, and tells the server if that still takes it for open.
 func (s *stream) reset(code http2.ErrCode, ending conn.Ending) {
-	if !s.closed && s.id != 0 && (!s.sentEnd || !s.gotEnd) {
+	if s.live() && (!s.sentEnd || !s.gotEnd) {
 		_ = s.c.out.framer.WriteRSTStream(s.id, code)
 	}
 	s.close(ending)
@@ -86,6 +91,9 @@ func (s *stream) reset(code http2.ErrCode, ending conn.Ending) {
 
 // cancel resets the stream for a reason on our side.
 func (s *stream) cancel(reason conn.Reason, err error) {
+	if reason == conn.Canceled && s.live() && s.silent() {
+		s.c.gaveUpInSilence()
+	}
 	s.reset(http2.ErrCodeCancel, conn.Ending{Reason: reason, Err: err})
 }
 
@@ -101,6 +109,14 @@ func (s *stream) turnAway(stage conn.Stage) {
 		s.needsHTTP1, stage = true, conn.NotProcessed
 	}
 	s.close(conn.Ending{Reason: conn.Stale, Stage: stage, Err: g.refusal()})
+}
+
+// lostStage is the Stage of a request that the server may have processed, and will not finish answering.
+func (s *stream) lostStage() conn.Stage {
+	if s.answered {
+		return conn.Final
+	}
+	return conn.NotAnswered
 }
 
 // endResponse takes no more of the response. What has arrived is the caller's memory from here on.

@@ -213,16 +213,19 @@ func TestAnUploadThatIsAllQueuedHoldsItsRoomUntilItHasArrived(t *testing.T) {
 }
 
 func TestALargeUploadNeedsAPingOnlyIfItsConnectionIsToBeClosed(t *testing.T) {
-	for pings, oneShot := range []bool{false, true} {
+	for fate, pings := range map[string]int{"kept": 0, "used once": 1, "draining": 1} {
 		bubble(t, nil, func(t *testing.T, c *client, s *server) {
 			s.grant(mib)
 			req := post(t, strings.Repeat("x", mib))
-			req.Close = oneShot
+			req.Close = fate == "used once"
 			done, call := s.exchange(c, req)
 			synctest.Wait()
+			if fate == "draining" {
+				s.goAway(call.id, http2.ErrCodeNo)
+			}
 			call.ok("")
 			(<-done).want(t, 200, "")
-			Equal(t, "pings", s.seen().pings, pings)
+			Equal(t, "pings on a connection that is "+fate, s.seen().pings, pings)
 			c.wantReasons(conn.Finished)
 		}, streamWindow(mib))
 	}

@@ -1,6 +1,7 @@
 package http2_test
 
 import (
+	"context"
 	"io"
 	"strings"
 	"testing"
@@ -134,5 +135,22 @@ func TestManyPingsAndKeepAlivesAreNoFlood(t *testing.T) {
 		Equal(t, "answers", s.seen().pingAcks, many)
 		call.data(end, "done")
 		got.want(t, 200, "done")
+	})
+}
+
+func TestLateAnswersToCanceledRequestsAreNoFlood(t *testing.T) {
+	bubble(t, nil, func(t *testing.T, c *client, s *server) {
+		for range 4000 {
+			ctx, cancel := context.WithCancel(t.Context())
+			done, call := s.exchange(c, request(ctx, "GET", nil))
+			cancel()
+			<-done
+			call.headers(more, ":status", "200")
+			call.frame(end, "", nil)
+			if !s.write(rawFrame(http2.FrameRSTStream, 0, call.id, "\x00\x00\x00\x00")) || c.Status().Draining {
+				t.Fatal("the client has hung up")
+			}
+		}
+		s.stillServes(c)
 	})
 }

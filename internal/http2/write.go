@@ -1,6 +1,7 @@
 package http2
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/net/http2"
 
 	"github.com/steady/steady/internal/buffer"
+	"github.com/steady/steady/internal/layer"
 )
 
 const (
@@ -173,7 +175,7 @@ func (c *connection) writerEnded(err error) {
 	c.drain()
 	c.unlock()
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		awaitClose(c.closed, writeErrorGrace)
+		layer.Wait(context.Background(), c.closed, writeErrorGrace)
 	}
 	c.shutDown(err)
 }
@@ -193,7 +195,9 @@ func (c *connection) write(p []byte) error {
 		size := min(len(p), piece)
 		c.written.Add(int64(size)) // Beforehand, since the answer may come before Write returns.
 		c.writable.Broadcast()
+		c.writeBegan.Store(int64(c.now()) + 1)
 		n, err := c.sock.Write(p[:size])
+		c.writeBegan.Store(0)
 		c.written.Add(int64(n - size))
 		if err != nil && (n == 0 || !errors.Is(err, os.ErrDeadlineExceeded)) {
 			return err
@@ -201,6 +205,14 @@ func (c *connection) write(p []byte) error {
 		p = p[n:]
 	}
 	return nil
+}
+
+// writingFor is how long the socket has been busy with the write that is under way, if any.
+func (c *connection) writingFor() time.Duration {
+	if began := c.writeBegan.Load(); began != 0 {
+		return c.now() - time.Duration(began-1)
+	}
+	return 0
 }
 
 // delivered is about how much of all that the connection sends has reached the peer.
