@@ -83,7 +83,7 @@ func newConnection(e *Engine, sock *conn.Socket, owner conn.Owner) *connection {
 		sendWindow: initialWindow, recvWindow: recvWindow{size: e.connWindow, available: e.connWindow, shared: true},
 	}
 	c.writable.L = &c.mu
-	c.status.Store(&conn.Status{Limit: 1, Expected: e.expected(expectedStreams)})
+	c.status.Store(&conn.Status{Limit: 1, Expected: expectedStreams})
 	c.encoder.init(e.encoderTable)
 	c.out.init()
 
@@ -102,14 +102,6 @@ func newConnection(e *Engine, sock *conn.Socket, owner conn.Owner) *connection {
 		c.startHealthTimer()
 	}
 	return c
-}
-
-// expected is Status.Expected. Under a strict limit, waiting is always better than dialing.
-func (e *Engine) expected(streams int) int {
-	if e.strictLimit {
-		return math.MaxInt32
-	}
-	return streams
 }
 
 // now is the connection's age.
@@ -161,7 +153,7 @@ func (c *connection) drain() {
 
 // setLimit applies MAX_CONCURRENT_STREAMS. It needs c.mu.
 func (c *connection) setLimit(limit int) {
-	c.updateStatus(func(s *conn.Status) { s.Limit, s.Expected = limit, c.engine.expected(max(limit, 1)) })
+	c.updateStatus(func(s *conn.Status) { s.Limit, s.Expected = limit, max(limit, 1) })
 	switch {
 	case limit > 0:
 		stopTimer(c.zeroLimit)

@@ -54,7 +54,7 @@ func TestTheStatusFollowsTheServersLimit(t *testing.T) {
 func TestTheBasesSettingsAreAnnouncedAndKept(t *testing.T) {
 	var counted []string
 	base := &http.Transport{HTTP2: &http.HTTP2Config{
-		StrictMaxConcurrentRequests: true, MaxDecoderHeaderTableSize: 9000, MaxReadFrameSize: 20_000,
+		MaxDecoderHeaderTableSize: 9000, MaxReadFrameSize: 20_000,
 		MaxReceiveBufferPerConnection: 200_000, MaxReceiveBufferPerStream: 70_000,
 		CountError: func(kind string) { counted = append(counted, kind) },
 	}}
@@ -65,7 +65,6 @@ func TestTheBasesSettingsAreAnnouncedAndKept(t *testing.T) {
 			http2.SettingEnablePush: 0, http2.SettingHeaderTableSize: 9000, http2.SettingMaxFrameSize: 20_000, http2.SettingInitialWindowSize: 70_000,
 		})
 		Equal(t, "the connection's window", seen.credit, 200_000)
-		Equal(t, "waiting beats dialing", c.Status().Expected > 1<<20, true)
 		done, call := s.exchange(c, get(t))
 		call.rst(http2.ErrCodeInternal)
 		<-done

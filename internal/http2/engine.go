@@ -58,7 +58,6 @@ type config struct {
 	streamWindow               int
 	maxStreamWindow            int
 	headLimit                  int64
-	strictLimit                bool
 	pingAlways                 bool // also when idle, and however little the server says
 	pingAfter, pingTimeout     time.Duration
 	writeTimeout               time.Duration
@@ -78,7 +77,6 @@ func NewEngine(base *http.Transport) *Engine {
 		connWindow:   within(set.MaxReceiveBufferPerConnection, initialWindow, largestWindow, defaultConnWindow),
 		// As in net/http, a limit that was meant for HTTP/1.1 allows for the overhead of ten fields.
 		headLimit:       min(wire.HeadLimit(base.MaxResponseHeaderBytes), math.MaxInt32) + 10*fieldOverhead,
-		strictLimit:     set.StrictMaxConcurrentRequests,
 		pingAlways:      set.SendPingTimeout > 0,
 		pingAfter:       cmp.Or(max(set.SendPingTimeout, 0), defaultPingAfter),
 		pingTimeout:     cmp.Or(max(set.PingTimeout, 0), defaultPingTimeout),

@@ -48,7 +48,8 @@ func cutInteger(p []byte, prefixBits int) (value uint64, rest []byte) {
 		return 0, nil
 	}
 	prefixFull := uint64(1)<<prefixBits - 1
-	if value = uint64(p[0]) & prefixFull; value < prefixFull {
+	value = uint64(p[0]) & prefixFull
+	if value < prefixFull {
 		return value, p[1:]
 	}
 	more, n := binary.Uvarint(p[1:])

@@ -325,7 +325,8 @@ func (r *reader) onGoAway(f *http2.GoAwayFrame) {
 	}
 	g := c.goAway
 	g.last = min(g.last, f.LastStreamID)
-	if debug := f.DebugData(); g.code == http2.ErrCodeNo {
+	if g.code == http2.ErrCodeNo {
+		debug := f.DebugData()
 		g.code, g.debug = f.ErrCode, string(debug[:min(len(debug), longestDebug)])
 	}
 	c.drain()

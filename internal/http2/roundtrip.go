@@ -148,11 +148,12 @@ func (x *exchange) mustWait() bool {
 
 func (x *exchange) awaitQueue() {
 	c := x.c
-	defer context.AfterFunc(x.ctx, func() {
+	stop := context.AfterFunc(x.ctx, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.writable.Broadcast()
-	})()
+	})
+	defer stop()
 	c.watchHealth()
 	c.backedUp++
 	for x.mustWait() {

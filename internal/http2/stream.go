@@ -72,13 +72,9 @@ func (s *stream) close(ending conn.Ending) {
 		signal(s.wake)
 	}
 	if s.handedOver {
-		s.release()
+		s.releasing.Add(1)
+		c.ended = append(c.ended, s)
 	}
-}
-
-func (s *stream) release() {
-	s.releasing.Add(1)
-	s.c.ended = append(s.c.ended, s)
 }
 
 // reset closes the stream, and tells the server if that still takes it for open.
@@ -194,8 +190,8 @@ func (s *stream) refusesUpload() bool { return s.head.status >= http.StatusMulti
 func (s *stream) releaseWindow(n int) {
 	n = min(n, s.held)
 	s.held -= n
-	if c := s.c; c.err == nil {
-		c.out.windowUpdate(0, c.recvWindow.giveBack(n))
+	if s.c.err == nil {
+		s.c.out.windowUpdate(0, s.c.recvWindow.giveBack(n))
 	}
 }
 
