@@ -110,7 +110,7 @@ func (e *encoder) listHead(r *conn.Request, to target, length int64) {
 	if length > 0 || length == 0 && wire.StatesZeroLength(r.Request) {
 		e.add("content-length", strconv.FormatInt(length, 10), false)
 	}
-	if r.Gzip {
+	if asksForGzip(r) {
 		e.add("accept-encoding", "gzip", false)
 	}
 	if r.ProxyAuth != "" {
@@ -120,6 +120,9 @@ func (e *encoder) listHead(r *conn.Request, to target, length int64) {
 		e.add("user-agent", defaultUserAgent, false)
 	}
 }
+
+// asksForGzip follows net/http, which over HTTP/2 alone takes an empty Accept-Encoding for the caller's choice.
+func asksForGzip(r *conn.Request) bool { return r.Gzip && len(r.Fields.Values("Accept-Encoding")) == 0 }
 
 // listFields lists the caller's fields by RFC 9113, section 8.2.
 func (e *encoder) listFields(header *wire.Header) (hasAgent bool) {

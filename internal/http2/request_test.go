@@ -185,3 +185,13 @@ func TestASlowHookHoldsUpNoOtherRequest(t *testing.T) {
 		Equal(t, "reset", call.seen().reset, "CANCEL")
 	})
 }
+
+func TestAnEmptyAcceptEncodingAsksForNoCoding(t *testing.T) {
+	bubble(t, nil, func(t *testing.T, c *client, s *server) {
+		done, call := s.exchange(c, request(t.Context(), "GET", nil, "Accept-Encoding", ""))
+		Equal(t, "codings", call.field("accept-encoding"), "")
+		call.headers(more, ":status", "200", "content-encoding", "gzip")
+		call.data(end, "as sent")
+		(<-done).want(t, 200, "as sent")
+	})
+}

@@ -152,7 +152,7 @@ func (s *stream) handOver(r *conn.Request) *http.Response {
 	default:
 		resp.Body = http.NoBody
 	}
-	if r.Gzip && h.length != 0 {
+	if asksForGzip(r) && h.length != 0 {
 		body.Gunzip(resp)
 	}
 	return resp
