@@ -35,13 +35,13 @@ type pooledConn struct {
 	detached bool // it no longer takes a slot
 	age      keepalive.Idle[*pooledConn]
 
-	expected  int          // what limit will soon be, while it is in pool.coming
+	expected  int          // what limit will soon be, while it is in pool.leaders
 	followers list[waiter] // wait for that room
 	overdue   bool         // its dial, or that room, has taken too long
 	timer     *time.Timer  // for overdue or, once retired, for detached
 
-	inConns, inReady, inComing node[pooledConn] // of its originPool
-	inIdle                     node[pooledConn] // Transport.idle
+	inConns, inReady, inLeaders node[pooledConn] // of its originPool
+	inIdle                      node[pooledConn] // Transport.idle
 }
 
 type connState uint8
@@ -169,16 +169,16 @@ func (t *Transport) noteRoom(c *pooledConn, status conn.Status, now time.Time) {
 	}
 	t.offer(c, &c.followers, now)
 	t.offer(c, &p.dialing, now)
-	for n := p.coming.front; n != nil; n = n.next {
+	for n := p.leaders.front; n != nil; n = n.next {
 		t.offer(c, &n.item.followers, now)
 	}
 	if c.state != serving {
 		return
 	}
 	if status.Expected > status.Limit {
-		t.expectRoom(c, status.Expected)
+		t.acceptFollowers(c, status.Expected)
 	} else if c.expected > 0 {
-		t.roomCame(c)
+		t.noteLimit(c)
 	}
 	if c.users == 0 && c.inIdle.in == nil {
 		t.beginIdle(c)
@@ -190,7 +190,7 @@ func (t *Transport) offer(c *pooledConn, waiters *list[waiter], now time.Time) {
 	for n := waiters.front; n != nil && c.inReady.in != nil; {
 		w := n.item
 		n = n.next
-		if t.suits(c, &w.demand, now) {
+		if t.usableFor(c, &w.demand, now) {
 			t.settle(w, t.lend(c, &w.demand, now), nil, now)
 		}
 	}

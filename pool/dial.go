@@ -17,13 +17,12 @@ const spareTime = 10 * time.Second
 
 // pendingDial is a connection that is being made.
 type pendingDial struct {
-	race   *dial.Race
-	owner  *waiter // nil once it is a spare
-	avoid  string
-	began  time.Time
-	cancel context.CancelFunc
-	expiry *time.Timer // of a spare
-	ousted bool        // it is giving way to a waiter
+	race     *dial.Race
+	owner    *waiter // nil once it is a spare
+	began    time.Time
+	cancel   context.CancelFunc
+	expiry   *time.Timer // of a spare
+	canceled bool        // it is giving way to a waiter
 }
 
 // startDial moves w from the queue to a dial of its own.
@@ -36,27 +35,26 @@ func (t *Transport) startDial(w *waiter, now time.Time) {
 		s.Dials++
 	})
 	c := &pooledConn{transport: t, pool: p, dest: t.destinationFor(p, &w.demand)}
-	c.inConns.item, c.inReady.item, c.inComing.item, c.inIdle.item = c, c, c, c
+	c.inConns.item, c.inReady.item, c.inLeaders.item, c.inIdle.item = c, c, c, c
 	p.conns.pushBack(&c.inConns)
 
-	target := w.target(&c.dest.addresses)
 	// The dialer sees the request's values, but not its end.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(w.ctx))
-	c.dial = &pendingDial{race: t.dialer.NewRace(target), owner: w, avoid: w.avoid, began: now, cancel: cancel}
+	c.dial = &pendingDial{race: t.dialer.NewRace(w.target(&c.dest.addresses)), owner: w, began: now, cancel: cancel}
 	w.dialing = c
 	if w.oneShot || w.probe != "" {
-		t.expectRoom(c, 1)
+		t.acceptFollowers(c, 1)
 	} else {
-		t.expectRoom(c, c.dest.limit)
+		t.acceptFollowers(c, c.dest.limit)
 	}
-	go t.runDial(ctx, c, c.dial.race, target)
+	go t.runDial(ctx, c, c.dial.race)
 }
 
 // disown makes c's dial a spare.
 func (t *Transport) disown(c *pooledConn) {
 	d := c.dial
 	d.owner.dialing, d.owner = nil, nil
-	if (t.draining || t.keepsNothing()) && c.followers.len == 0 {
+	if (t.closeIdle || t.keepsNothing()) && c.followers.len == 0 {
 		t.cancelDial(c)
 	} else {
 		d.expiry = time.AfterFunc(spareTime, d.cancel)
@@ -65,10 +63,10 @@ func (t *Transport) disown(c *pooledConn) {
 
 // cancelDial stops a spare, whose slot comes free shortly.
 func (t *Transport) cancelDial(c *pooledConn) {
-	if d := c.dial; d.owner == nil && c.followers.len == 0 && !d.ousted {
-		d.ousted = true
+	if d := c.dial; d.owner == nil && c.followers.len == 0 && !d.canceled {
+		d.canceled = true
 		c.pool.closing++
-		t.giveUpOn(c)
+		t.markOverdue(c)
 		d.cancel()
 	}
 }
@@ -86,12 +84,13 @@ func (t *Transport) cancelSpareDial(p *originPool) {
 	}
 }
 
-func (t *Transport) runDial(ctx context.Context, c *pooledConn, race *dial.Race, target dial.Target) {
+func (t *Transport) runDial(ctx context.Context, c *pooledConn, race *dial.Race) {
+	target := race.Target
 	sock, address, err := race.Run(ctx)
 	var engine conn.Conn
 	if err == nil {
 		engine, err = t.openEngine(ctx, sock, target, c)
-	} else if ctx.Err() == nil && target.Addresses.RefreshDue() {
+	} else if ctx.Err() == nil {
 		t.dialer.Refresh(ctx, target)
 	}
 	t.mu.Lock()
@@ -134,7 +133,7 @@ func (t *Transport) endDial(c *pooledConn) *waiter {
 	c.dial, c.overdue = nil, false
 	c.stopTimer()
 	t.count(c.pool, func(s *Stats) { s.Dialing-- })
-	if d.ousted {
+	if d.canceled {
 		c.pool.closing--
 	}
 	if d.expiry != nil {
@@ -155,7 +154,7 @@ func (t *Transport) adopt(c *pooledConn, owner *waiter, now time.Time) {
 	t.count(p, func(s *Stats) { s.Open++ })
 	unforeseen := c.expected == 1 && max(status.Limit, status.Expected) > 1
 	switch {
-	case unforeseen && c.needless(owner, now):
+	case unforeseen && c.redundant(owner, now):
 		t.retire(c, conn.Evicted)
 		if owner != nil {
 			t.requeue(owner)
@@ -168,9 +167,9 @@ func (t *Transport) adopt(c *pooledConn, owner *waiter, now time.Time) {
 	t.update(c, conn.Stale, now)
 }
 
-// needless reports whether another connection has, or is about to have, room for what c was dialed for.
+// redundant reports whether another connection has, or is about to have, room for what c was dialed for.
 // A burst to an unknown origin dials once for each request, though one connection may carry them all.
-func (c *pooledConn) needless(owner *waiter, now time.Time) bool {
+func (c *pooledConn) redundant(owner *waiter, now time.Time) bool {
 	need := &demand{route: c.dest.route}
 	if owner != nil {
 		need = &owner.demand
@@ -180,5 +179,5 @@ func (c *pooledConn) needless(owner *waiter, now time.Time) bool {
 			return true
 		}
 	}
-	return c.pool.comingFor(need, now) != nil
+	return c.pool.leaderFor(need, now) != nil
 }

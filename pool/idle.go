@@ -24,7 +24,7 @@ type sweeper struct {
 // and are closed when they fall idle unless another request comes first.
 func (t *Transport) CloseIdleConnections() {
 	t.mu.Lock()
-	t.draining = true
+	t.closeIdle = true
 	for t.idle.front != nil {
 		t.retire(t.idle.front.item, conn.Dismissed)
 	}
@@ -62,7 +62,7 @@ func (t *Transport) enforceIdleLimits(c *pooledConn, now time.Time) {
 		return
 	case t.keepsNothing():
 		t.retire(c, conn.OneShot)
-	case t.draining:
+	case t.closeIdle:
 		t.retire(c, conn.Dismissed)
 	case limited && left <= 0:
 		t.retire(c, conn.Expired)

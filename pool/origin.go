@@ -15,10 +15,10 @@ import (
 // A slot is taken from the start of a dial until the socket is closed, whatever the
 // protocol, unless the connection has been draining for too long.
 type originPool struct {
-	origin origin.Origin
-	conns  list[pooledConn] // all of them, from the start of their dials, the oldest first
-	ready  list[pooledConn] // those with room for a request, the most recently freed last
-	coming list[pooledConn] // those that expect room for more requests than they have
+	origin  origin.Origin
+	conns   list[pooledConn] // all of them, from the start of their dials, the oldest first
+	ready   list[pooledConn] // those with room for a request, the most recently freed last
+	leaders list[pooledConn] // those that expect room for more requests than they have, and take followers
 
 	dialing list[waiter] // each has a dial of its own, and takes whatever comes first
 	queue   list[waiter] // stopped by the limit, in the order they came
@@ -52,10 +52,15 @@ func (t *Transport) atLimit(p *originPool) bool {
 func (t *Transport) dispatch(p *originPool, now time.Time) {
 	for p.queue.front != nil {
 		w := p.queue.front.item
-		if t.serve(w, now) || t.follow(w, now) {
+		if held := t.take(p, &w.demand, now); held.conn != nil {
+			t.settle(w, held, nil, now)
 			continue
 		}
-		switch {
+		switch c := p.leaderFor(&w.demand, now); {
+		case c != nil:
+			t.leaveList(w, now)
+			w.following = c
+			c.followers.pushBack(&w.place)
 		case !t.atLimit(p):
 			t.startDial(w, now)
 		case p.stats.Idle == 0 && p.closing == 0 && (w.avoid != "" || w.probe != ""):
@@ -75,15 +80,6 @@ func (t *Transport) dispatch(p *originPool, now time.Time) {
 	}
 }
 
-// serve gives w a connection that exists already, if one will do.
-func (t *Transport) serve(w *waiter, now time.Time) bool {
-	held := t.take(w.pool, &w.demand, now)
-	if held.conn != nil {
-		t.settle(w, held, nil, now)
-	}
-	return held.conn != nil
-}
-
 // take leases a connection that meets need, if there is one. One whose address has
 // failed comes last, so that only a request which was chosen for it runs that risk.
 func (t *Transport) take(p *originPool, need *demand, now time.Time) lease {
@@ -93,18 +89,18 @@ func (t *Transport) take(p *originPool, need *demand, now time.Time) lease {
 		n = n.prev
 		if need.accepts(c) && need.probe == "" && c.dest.addresses.Suspect(c.address) {
 			suspect = cmp.Or(suspect, c)
-		} else if t.suits(c, need, now) {
+		} else if t.usableFor(c, need, now) {
 			return t.lend(c, need, now)
 		}
 	}
-	if suspect != nil && t.suits(suspect, need, now) {
+	if suspect != nil && t.usableFor(suspect, need, now) {
 		return t.lend(suspect, need, now)
 	}
 	return lease{}
 }
 
-// suits reports whether c, which has room, is to carry need's request. It retires c if that has expired.
-func (t *Transport) suits(c *pooledConn, need *demand, now time.Time) bool {
+// usableFor reports whether c, which has room, is to carry need's request. It retires c if that has expired.
+func (t *Transport) usableFor(c *pooledConn, need *demand, now time.Time) bool {
 	if !need.accepts(c) {
 		return false
 	}

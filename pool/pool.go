@@ -82,7 +82,7 @@ type Transport struct {
 	idle         list[pooledConn]            // of all origins, the longest idle first
 	toClose      []*pooledConn
 	toWarn       []queueWarning
-	draining     bool   // CloseIdleConnections was called, and no request has come since
+	closeIdle    bool   // CloseIdleConnections was called, and no request has come since
 	serial       uint64 // of the newest connection
 	sweeper      sweeper
 	warnings     layer.Warnings

@@ -13,22 +13,22 @@ import (
 	"github.com/steady/steady/internal/layer"
 )
 
-// A request that the server did not process is sent again up to mostInVain times while the origin
+// A request that the server did not process is sent again up to mostWithoutProgress times while the origin
 // answers nothing else. After the first resend come up to mostPauses, which double from firstPause to
 // longestPause. A server that serves a quota on each connection needs none, for mostUnpaused resends.
 const (
-	mostInVain   = 6
-	mostPauses   = 32
-	mostUnpaused = 256
-	firstPause   = 10 * time.Millisecond
-	longestPause = 160 * time.Millisecond
+	mostWithoutProgress = 6
+	mostPauses          = 32
+	mostUnpaused        = 256
+	firstPause          = 10 * time.Millisecond
+	longestPause        = 160 * time.Millisecond
 )
 
 // resends is the history of one request's moves to another connection.
 type resends struct {
-	total, inVain, paused int
-	last                  lease // on which it was last turned down
-	died, misdirected     bool
+	total, sinceProgress, paused int
+	last                         lease // on which it was last turned down
+	died, misdirected            bool
 }
 
 // send tries connections until one answers, or a resend is not allowed.
@@ -41,8 +41,8 @@ func (t *Transport) send(r *conn.Request, need *demand) (*http.Response, error) 
 		need.sent = need.sent || failure.Stage != conn.NotSent
 		if failure.Err == nil {
 			c.judge(resp.StatusCode)
-			if !t.turnsAway(resp, r, need, c, &history) {
-				t.followUpTrouble(need, c, blames(resp.StatusCode))
+			if !t.asksForResend(resp, r, need, c, &history) {
+				t.checkSetAside(need, c, blames(resp.StatusCode))
 				return resp, nil
 			}
 			_ = resp.Body.Close()
@@ -57,7 +57,7 @@ func (t *Transport) send(r *conn.Request, need *demand) (*http.Response, error) 
 		if failure.Stage != conn.Final {
 			again, keptTurn = t.prepareResend(r, need, held, failure, &history)
 		}
-		t.followUpTrouble(need, c, !again)
+		t.checkSetAside(need, c, !again)
 		if !again {
 			if keptTurn {
 				t.giveUpTurn(c.pool)
@@ -73,19 +73,17 @@ func (t *Transport) send(r *conn.Request, need *demand) (*http.Response, error) 
 	return nil, err
 }
 
-// followUpTrouble acts on an address that has been set aside, by this request or another.
-func (t *Transport) followUpTrouble(need *demand, c *pooledConn, failed bool) {
+// checkSetAside acts on an address that has been set aside, by this request or another.
+func (t *Transport) checkSetAside(need *demand, c *pooledConn, failed bool) {
 	if addresses := &c.dest.addresses; addresses.Troubled() {
 		need.rerouted = failed && addresses.Rerouted(c.address)
-		if addresses.RefreshDue() {
-			t.dialer.Refresh(need.ctx, need.target(addresses))
-		}
+		t.dialer.Refresh(need.ctx, need.target(addresses))
 	}
 }
 
-// turnsAway reports whether resp says "not on this connection" or "not over this protocol" (RFC 9110,
+// asksForResend reports whether resp says "not on this connection" or "not over this protocol" (RFC 9110,
 // sections 15.5.20 and 15.6.6) to a request that can be sent again, and if so changes need to match.
-func (t *Transport) turnsAway(resp *http.Response, r *conn.Request, need *demand, c *pooledConn, history *resends) bool {
+func (t *Transport) asksForResend(resp *http.Response, r *conn.Request, need *demand, c *pooledConn, history *resends) bool {
 	if resp.StatusCode != http.StatusMisdirectedRequest && resp.StatusCode != http.StatusHTTPVersionNotSupported {
 		return false
 	}
@@ -124,12 +122,10 @@ func (t *Transport) prepareResend(r *conn.Request, need *demand, held lease, fai
 	if !keptTurn {
 		t.giveUpTurn(held.conn.pool)
 	}
-	switch {
-	case !allowed:
-	case renew:
-		again = r.Replay.Renew(need.ctx) == nil
-	default:
-		again = r.Replay.Rewind(need.ctx) == nil
+	if renew {
+		again = allowed && r.Replay.Renew(need.ctx) == nil
+	} else {
+		again = allowed && r.Replay.Rewind(need.ctx) == nil
 	}
 	if again && pause > 0 {
 		layer.Wait(need.ctx, nil, pause/2+rand.N(pause/2))
@@ -154,16 +150,16 @@ func (t *Transport) countResend(held lease, h *resends) (pause time.Duration, al
 	progress := since.conn.dest == c.dest && since.answered != c.dest.answered
 	spent := c.state != serving
 	if progress {
-		h.inVain = 0
+		h.sinceProgress = 0
 	} else if h.last.conn == c {
 		t.retire(c, conn.Stale)
 		t.dispatch(c.pool, time.Now())
 	}
-	h.total, h.inVain, h.last = h.total+1, h.inVain+1, held
+	h.total, h.sinceProgress, h.last = h.total+1, h.sinceProgress+1, held
 	metQuota := progress && spent && h.total <= mostUnpaused
 	if h.total > 1 && !metQuota {
 		pause = min(firstPause<<h.paused, longestPause)
 		h.paused++
 	}
-	return pause, h.inVain <= mostInVain && h.paused < mostPauses
+	return pause, h.sinceProgress <= mostWithoutProgress && h.paused < mostPauses
 }

@@ -15,7 +15,7 @@ type waiter struct {
 	demand
 	pool      *originPool
 	since     time.Time
-	place     node[waiter] // in pool.queue, pool.dialing or following.followers
+	place     node[waiter] // in pool.queue, pool.dialing or following.followers, until it is settled
 	dialing   *pooledConn
 	following *pooledConn
 	urgent    bool // a resend or a hedge, which goes to the front
@@ -24,18 +24,17 @@ type waiter struct {
 	counted     bool          // in Stats.Waits
 	waitCounted time.Duration // in Stats.WaitTime
 
-	settled bool
-	held    lease
-	err     error
-	ready   chan struct{} // gets one value when it is settled
-	moved   chan struct{} // gets a value when queued has changed, if the attempt wants to know
+	held  lease
+	err   error
+	ready chan struct{} // gets one value when it is settled
+	moved chan struct{} // gets a value when queued has changed, if the attempt wants to know
 }
 
 // acquire leases a connection. With keptTurn, a slot is being kept for this request.
 func (t *Transport) acquire(need *demand, urgent, keptTurn bool) (lease, error) {
 	now := time.Now()
 	t.mu.Lock()
-	t.draining = false
+	t.closeIdle = false
 	p := t.originPoolFor(need.origin)
 	if !urgent {
 		t.steer(p, need, now)
@@ -144,7 +143,7 @@ func (t *Transport) blameDial(w *waiter) (address string, rerouted bool) {
 	defer t.unlock()
 	if now := time.Now(); c.dial != nil {
 		t.settleOnce(w, context.Cause(w.ctx), now)
-		t.giveUpOn(c)
+		t.markOverdue(c)
 		t.dispatch(c.pool, now)
 	}
 	return address, true
@@ -173,7 +172,7 @@ func (t *Transport) withdraw(w *waiter, cause error) {
 }
 
 func (t *Transport) settleOnce(w *waiter, err error, now time.Time) {
-	if !w.settled {
+	if w.place.in != nil {
 		t.settle(w, lease{}, err, now)
 	}
 }
@@ -184,7 +183,7 @@ func (t *Transport) settle(w *waiter, held lease, err error, now time.Time) {
 	if w.dialing != nil {
 		t.disown(w.dialing)
 	}
-	w.settled, w.held, w.err = true, held, err
+	w.held, w.err = held, err
 	w.ready <- struct{}{}
 }
 

@@ -29,13 +29,13 @@ type Addresses struct {
 
 	troubled atomic.Bool // aside has an entry; spares healthy traffic the lock
 
-	mu          sync.Mutex
-	resolved    []string // in the resolver's order
-	resolvedAt  time.Time
-	doubted     bool // an address has failed since refreshedAt
-	refreshedAt time.Time
-	nameOnly    bool // the dialer has refused a literal address
-	aside       map[string]*penalty
+	mu           sync.Mutex
+	resolved     []string // in the resolver's order
+	resolvedAt   time.Time
+	wantsRefresh bool // an address has failed since refreshedAt
+	refreshedAt  time.Time
+	nameOnly     bool // the dialer has refused a literal address
+	aside        map[string]*penalty
 }
 
 // penalty stays with an address until it gives a good answer.
@@ -120,32 +120,28 @@ func (a *Addresses) WorthKeeping() bool {
 func (a *Addresses) SetAside(address string) { a.setAside(address, true) }
 
 // setAside counts the failures of requests that were under way together once.
-func (a *Addresses) setAside(address string, doubtList bool) {
+func (a *Addresses) setAside(address string, refresh bool) {
 	now := time.Now()
 	a.mu.Lock()
-	a.doubted = a.doubted || doubtList
+	a.wantsRefresh = a.wantsRefresh || refresh
 	p := a.aside[address]
 	if p == nil && len(a.resolved) > 0 {
-		p = a.newPenalty(address)
+		if a.aside == nil {
+			a.aside = map[string]*penalty{}
+		}
+		p = new(penalty)
+		a.aside[address] = p
+		a.troubled.Store(true)
 	}
-	isNews := p != nil && (p.probing || !now.Before(p.until))
-	if isNews {
+	extends := p != nil && (p.probing || !now.Before(p.until))
+	if extends {
 		p.length = min(max(2*p.length, shortestPenalty), longestPenalty)
 		p.until, p.probing = now.Add(p.length), false
 	}
 	a.mu.Unlock()
-	if isNews {
+	if extends {
 		a.OnSetAside()
 	}
-}
-
-func (a *Addresses) newPenalty(address string) *penalty {
-	if a.aside == nil {
-		a.aside = map[string]*penalty{}
-	}
-	a.aside[address] = new(penalty)
-	a.troubled.Store(true)
-	return a.aside[address]
 }
 
 // available reports whether address is not set aside. One that failed and has left the name stays so.
@@ -219,14 +215,14 @@ func (a *Addresses) useNameOnly() {
 	a.nameOnly = true
 }
 
-// RefreshDue reports whether a failure calls for [Dialer.Refresh], and if so counts that as done.
-func (a *Addresses) RefreshDue() bool {
+// claimRefresh reports whether a failure calls for [Dialer.Refresh], and if so counts that as done.
+func (a *Addresses) claimRefresh() bool {
 	now := time.Now()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if len(a.aside) == 0 || a.nameOnly || !a.doubted || now.Sub(a.refreshedAt) < resolveEvery {
+	if len(a.aside) == 0 || a.nameOnly || !a.wantsRefresh || now.Sub(a.refreshedAt) < resolveEvery {
 		return false
 	}
-	a.refreshedAt, a.doubted = now, false
+	a.refreshedAt, a.wantsRefresh = now, false
 	return true
 }

@@ -26,10 +26,10 @@ const (
 // A Race makes one connection. It begins with the name, or with a good address if
 // one is known to be bad, and tries further addresses when that fails or is slow.
 type Race struct {
-	dialer  *Dialer
-	target  Target
-	results chan result
-	moved   chan struct{} // a runner has begun to connect, or has connected
+	Target Target // not to be changed
+
+	dialer *Dialer
+	moved  chan struct{} // a runner has begun to connect, or has connected
 
 	mu    sync.Mutex
 	steps []step // in the order in which they began
@@ -63,15 +63,15 @@ type result struct {
 
 // NewRace prepares a dial.
 func (d *Dialer) NewRace(target Target) *Race {
-	return &Race{dialer: d, target: target, results: make(chan result), moved: make(chan struct{}, 1)}
+	return &Race{Target: target, dialer: d, moved: make(chan struct{}, 1)}
 }
 
 // Run returns a socket that is ready for a request, and its peer's address. Call it once.
 func (r *Race) Run(ctx context.Context) (sock *conn.Socket, address string, err error) {
-	book := r.target.Addresses
+	addresses := r.Target.Addresses
 	var running sync.WaitGroup
 	var runners []*runner
-	over := make(chan struct{})
+	results, over := make(chan result), make(chan struct{})
 	defer func() {
 		close(over)
 		for _, loser := range runners {
@@ -86,7 +86,16 @@ func (r *Race) Run(ctx context.Context) (sock *conn.Socket, address string, err 
 		run := &runner{literal: literal, cancel: cancel}
 		runners = append(runners, run)
 		r.begin(run, literal)
-		running.Go(func() { r.report(r.run(runCtx, run), over) })
+		running.Go(func() {
+			res := r.run(runCtx, run)
+			select {
+			case results <- res:
+			case <-over:
+				if res.sock != nil {
+					_ = res.sock.Close()
+				}
+			}
+		})
 	}
 
 	first := r.firstAddress(ctx)
@@ -106,7 +115,7 @@ func (r *Race) Run(ctx context.Context) (sock *conn.Socket, address string, err 
 			if !lastResort {
 				r.SetAside()
 			}
-		case res := <-r.results:
+		case res := <-results:
 			runners = slices.DeleteFunc(runners, func(run *runner) bool { return run == res.runner })
 			address, refused := r.finish(ctx, res)
 			switch {
@@ -115,8 +124,8 @@ func (r *Race) Run(ctx context.Context) (sock *conn.Socket, address string, err 
 			case errors.Is(res.err, fault.ErrFinal):
 				return nil, "", res.err
 			case refused:
-				book.useNameOnly()
-			case first != "" && first == r.target.Probe && len(r.tried()) == 1:
+				addresses.useNameOnly()
+			case first != "" && first == r.Target.Probe && len(r.tried()) == 1:
 				return nil, "", res.err
 			case err == nil || res.dialed || errors.Is(err, context.Canceled):
 				err = res.err
@@ -130,7 +139,7 @@ func (r *Race) Run(ctx context.Context) (sock *conn.Socket, address string, err 
 		if len(tried) == 0 { // The dialer refused the name, or could not resolve it.
 			break
 		}
-		if next := book.next(tried, r.target.Avoid, lastResort); next != "" {
+		if next := addresses.next(tried, r.Target.Avoid, lastResort); next != "" {
 			start(next)
 		} else if !usedName && lastResort { // The list may be out of date.
 			usedName, err = true, nil
@@ -142,15 +151,15 @@ func (r *Race) Run(ctx context.Context) (sock *conn.Socket, address string, err 
 
 // firstAddress returns "" for the name.
 func (r *Race) firstAddress(ctx context.Context) string {
-	book, probe := r.target.Addresses, r.target.Probe
-	steers, fresh := book.steers(r.target.Avoid)
+	addresses, probe := r.Target.Addresses, r.Target.Probe
+	steers, fresh := addresses.steers(r.Target.Avoid)
 	switch {
-	case !steers && probe == "" || !fresh && !r.dialer.resolve(ctx, r.target):
+	case !steers && probe == "" || !fresh && !r.dialer.resolve(ctx, r.Target):
 		return ""
-	case book.lists(probe):
+	case addresses.lists(probe):
 		return probe
 	}
-	return book.next(nil, r.target.Avoid, false)
+	return addresses.next(nil, r.Target.Avoid, false)
 }
 
 func awaitBriefly(running *sync.WaitGroup) {
@@ -167,29 +176,19 @@ func (r *Race) peerOf(sock *conn.Socket) string {
 	if sock.HasDescriptor() && sock.RemoteAddr() != nil {
 		return sock.RemoteAddr().String()
 	}
-	return r.target.FirstHop()
-}
-
-func (r *Race) report(res result, over <-chan struct{}) {
-	select {
-	case r.results <- res:
-	case <-over:
-		if res.sock != nil {
-			_ = res.sock.Close()
-		}
-	}
+	return r.Target.FirstHop()
 }
 
 // run dials, and learns through httptrace which addresses that takes. Only a dialer that
 // is seen to resolve the name, and to connect to one of its addresses, is given literal ones.
 func (r *Race) run(ctx context.Context, run *runner) result {
-	l := newLookup(r.target)
+	l := newLookup(r.Target)
 	trace := &httptrace.ClientTrace{
 		DNSStart: l.start,
 		DNSDone:  l.done,
 		ConnectStart: func(_, address string) {
 			if addresses := l.result(); run.literal == "" && slices.Contains(addresses, address) {
-				r.target.Addresses.setResolved(addresses)
+				r.Target.Addresses.setResolved(addresses)
 				r.begin(run, address)
 			}
 			r.mu.Lock()
@@ -198,10 +197,10 @@ func (r *Race) run(ctx context.Context, run *runner) result {
 		},
 		ConnectDone: func(_, address string, err error) { r.connectDone(ctx, run, address, err) },
 	}
-	if r.dialer.leavesTLSToUser(r.target) {
+	if r.dialer.leavesTLSToUser(r.Target) {
 		trace = nil
 	}
-	sock, dialed, err := r.dialer.connect(ctx, trace, cmp.Or(run.literal, r.target.FirstHop()), r.target)
+	sock, dialed, err := r.dialer.connect(ctx, trace, cmp.Or(run.literal, r.Target.FirstHop()), r.Target)
 	return result{run, sock, dialed, err}
 }
 
@@ -254,7 +253,7 @@ func (r *Race) connectDone(ctx context.Context, run *runner, address string, err
 		r.notify()
 	}
 	r.mu.Unlock()
-	r.setAside(run, bad)
+	r.setAside(run, bad...)
 }
 
 // finish returns the address that a runner connected to, and whether the dialer refused its literal.
@@ -273,7 +272,7 @@ func (r *Race) finish(ctx context.Context, res result) (address string, refused 
 		}
 	}
 	r.mu.Unlock()
-	r.setAside(res.runner, bad)
+	r.setAside(res.runner, bad...)
 	return address, refused
 }
 
@@ -283,15 +282,15 @@ func (r *Race) SetAside() (address string) {
 	pending := slices.DeleteFunc(slices.Clone(r.steps), func(s step) bool { return s.over })
 	r.mu.Unlock()
 	for _, s := range pending {
-		r.setAside(s.runner, []string{s.address})
+		r.setAside(s.runner, s.address)
 		address = s.address
 	}
 	return address
 }
 
-func (r *Race) setAside(run *runner, addresses []string) {
+func (r *Race) setAside(run *runner, addresses ...string) {
 	for _, address := range addresses {
-		r.target.Addresses.setAside(address, run.literal != "") // Otherwise the name has only just been resolved.
+		r.Target.Addresses.setAside(address, run.literal != "") // Otherwise the name has only just been resolved.
 	}
 }
 

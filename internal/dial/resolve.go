@@ -48,9 +48,12 @@ func (l *lookup) result() []string {
 	return l.addresses
 }
 
-// Refresh looks target's name up again in the background. ctx is a request's, whose values the user's dialer may need.
+// Refresh looks target's name up again in the background, if a failure calls for that.
+// ctx is a request's, whose values the user's dialer may need.
 func (d *Dialer) Refresh(ctx context.Context, target Target) {
-	go d.resolve(context.WithoutCancel(ctx), target)
+	if target.Addresses.claimRefresh() {
+		go d.resolve(context.WithoutCancel(ctx), target)
+	}
 }
 
 // resolve goes through the user's dialer, and stops that before it connects.

@@ -29,15 +29,15 @@ type Conn struct {
 	closed    atomic.Bool
 	upgraded  atomic.Bool
 	streaming atomic.Bool
-	aborted   atomic.Pointer[abortion]
+	aborted   atomic.Pointer[abortCause]
 
 	mu        sync.Mutex
 	wantsHead bool
 	headTimer *time.Timer
 }
 
-// abortion is why we closed the socket under an exchange.
-type abortion struct {
+// abortCause is why we closed the socket under an exchange.
+type abortCause struct {
 	reason conn.Reason
 	err    error
 }
@@ -69,7 +69,7 @@ func (c *Conn) Close() {
 
 // abort closes the socket, and has the reader that this wakes report err.
 func (c *Conn) abort(reason conn.Reason, err error) {
-	c.aborted.CompareAndSwap(nil, &abortion{reason, err})
+	c.aborted.CompareAndSwap(nil, &abortCause{reason, err})
 	c.Close()
 }
 

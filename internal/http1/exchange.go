@@ -19,8 +19,8 @@ import (
 // when bytes may lie behind its response.
 const surplusTimeout = 10 * time.Millisecond
 
-// errSpoiled means that the server closed, or sent something, before it was asked. The text is net/http's.
-var errSpoiled = errors.New("http: server closed idle connection")
+// errClosedIdle means that the server closed, or sent something, before it was asked. The text is net/http's.
+var errClosedIdle = errors.New("http: server closed idle connection")
 
 // exchange is one request and its response, from the first write until the room is given back.
 type exchange struct {
@@ -154,7 +154,7 @@ func (x *exchange) fail(err error) conn.Failure {
 	case ending.Reason != conn.Died:
 	case x.heard:
 		ending.Err = fmt.Errorf("net/http: HTTP/1.x transport connection broken: %w", ending.Err)
-	case errors.Is(err, errSpoiled):
+	case errors.Is(err, errClosedIdle):
 		ending.Reason, ending.Stage = conn.Stale, conn.NotSent
 	case x.wrote:
 		ending.Stage = conn.NotAnswered

@@ -70,23 +70,21 @@ func (x *exchange) send(r *conn.Request, m *message, use conn.Use) error {
 	c := x.conn
 	if x.trace != nil { // The hooks hear only of a sound connection, and may take their time.
 		if use.Kept() && !c.sock.Quiet() {
-			return errSpoiled
+			return errClosedIdle
 		}
 		use.Announce(x.trace, c.sock.Public())
 		traceHead(r, m.envelope)
 	}
 	c.out = output{data: m.encoded, last: !m.streamed}
 	switch {
-	case !use.Kept():
-		_ = c.write()
-	case x.trace == nil && !m.streamed:
+	case use.Kept() && x.trace == nil && !m.streamed:
 		if !c.sock.WriteIfQuiet(c.write) {
-			return errSpoiled
+			return errClosedIdle
 		}
-	case c.sock.Quiet():
+	case !use.Kept() || c.sock.Quiet():
 		_ = c.write()
 	default:
-		return errSpoiled
+		return errClosedIdle
 	}
 	err := c.out.err
 	x.wrote, c.out = c.out.written > 0, output{}

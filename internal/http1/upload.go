@@ -86,11 +86,12 @@ func (u *upload) run() {
 		conn.TraceWrote(u.trace, err)
 	}
 	u.watch.Stop()
-	if err == nil {
-		u.end(conn.Ending{Reason: conn.Finished})
-	} else {
-		u.end(conn.Ending{Reason: conn.Abandoned})
+	reason := conn.Finished
+	if err != nil {
+		reason = conn.Abandoned
 	}
+	u.end(conn.Ending{Reason: reason})
+	u.release()
 	_ = u.body.Close()
 }
 
@@ -153,13 +154,7 @@ func (u *upload) responseEnded(ending conn.Ending) {
 // abort closes the connection under an upload that has not ended. It does not wait
 // for the goroutine, which a Read of the body may hold for ever.
 func (u *upload) abort(reason conn.Reason, err error) {
-	u.mu.Lock()
-	ended := u.ended
-	if !ended {
-		u.ended, u.cut = true, conn.Ending{Reason: reason, Err: err}
-	}
-	u.mu.Unlock()
-	if !ended {
+	if u.end(conn.Ending{Reason: reason, Err: err}) {
 		u.conn.abort(reason, err)
 		u.stop()
 		u.release()
@@ -172,14 +167,15 @@ func (u *upload) stop() {
 	u.body.Interrupt()
 }
 
-// end records how the upload ended, unless it was aborted.
-func (u *upload) end(how conn.Ending) {
+// end records how the upload ended, and reports whether it is the first to do so.
+func (u *upload) end(how conn.Ending) bool {
 	u.mu.Lock()
-	if !u.ended {
-		u.ended, u.cut = true, how
+	defer u.mu.Unlock()
+	if u.ended {
+		return false
 	}
-	u.mu.Unlock()
-	u.release()
+	u.ended, u.cut = true, how
+	return true
 }
 
 // release is called once the upload has ended. It gives the room back if the response has too.
