@@ -43,7 +43,7 @@ func Guard(resp *http.Response, s Stream) {
 // monotonic reading. A cleanup runs outside the bubble, and would crash on its channels.
 func inBubble() bool {
 	now := time.Now()
-	return now == now.Round(0) //nolint:staticcheck,revive // Equal ignores that reading.
+	return now == now.Round(0) //nolint:staticcheck // Equal ignores that reading.
 }
 
 func (b *guarded) Read(p []byte) (int, error) {

@@ -54,7 +54,7 @@ type upload struct {
 }
 
 func startUpload(c *Conn, r *conn.Request, envelope wire.Envelope) *upload {
-	u := &upload{conn: c, envelope: envelope, body: r.Replay.Stream(), trailer: &r.Request.Trailer, trace: r.Trace, done: make(chan struct{})}
+	u := &upload{conn: c, envelope: envelope, body: r.Replay.Stream(), trailer: &r.Trailer, trace: r.Trace, done: make(chan struct{})}
 	u.unread.Store(envelope.Length)
 	if r.ExpectsContinue() {
 		u.proceed = make(chan bool, 1)
