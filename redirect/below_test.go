@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	. "github.com/steady/steady/internal/testing/testorigin"
-	"github.com/steady/steady/pool"
 	"github.com/steady/steady/redirect"
 	"github.com/steady/steady/retry"
 )
@@ -193,11 +192,8 @@ func TestACredentialIsFoundAlthoughMiddlewareHidesItsCopy(t *testing.T) {
 	} {
 		eachClient(t, func(t *testing.T, w *web) {
 			w.layer.Policy = redirect.AnyHost(5)
-			ours := w.layer.Next
-			stock := ours.(*pool.Transport).Base.Clone()
-			t.Cleanup(stock.CloseIdleConnections)
 			w.move("example.com/", 302, "https://a.example.com/")
-			for _, next := range []http.RoundTripper{ours, stock} {
+			for _, next := range []http.RoundTripper{w.layer.Next, w.stock} {
 				get := func() *http.Request {
 					return Get(t.Context(), "https://example.com/", "X-Api-Key", " mine ", "Cookie", "a=b; c=d")
 				}
@@ -216,10 +212,8 @@ func TestACredentialIsFoundAlthoughMiddlewareHidesItsCopy(t *testing.T) {
 
 func TestAProxysCredentialBlocksNothing(t *testing.T) {
 	w := newWeb(t, true, TLS)
-	stock := w.layer.Next.(*pool.Transport).Base.Clone()
-	t.Cleanup(stock.CloseIdleConnections)
-	stock.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: "proxy", User: url.UserPassword("u", "p")})
-	w.layer.Next = editing(stock, func(*http.Request) {})
+	w.stock.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: "proxy", User: url.UserPassword("u", "p")})
+	w.layer.Next = editing(w.stock, func(*http.Request) {})
 	w.move("example.com/", 302, "http://example.com:81/")
 	w.follow(t, Get(t.Context(), "http://example.com/"))
 }

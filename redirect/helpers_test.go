@@ -25,7 +25,8 @@ type visit struct {
 type web struct {
 	layer   *redirect.Transport
 	client  *http.Client
-	checked bool // the client has the layer's CheckRedirect
+	stock   *http.Transport // reaches the same servers through net/http
+	checked bool            // the client has the layer's CheckRedirect
 	log     Log
 
 	mu     sync.Mutex
@@ -54,6 +55,8 @@ func newWeb(t *testing.T, checked bool, https Protocol) *web {
 		}
 		return new(net.Dialer).DialContext(ctx, network, server.Listener.Addr().String())
 	}
+	w.stock = base.Clone()
+	t.Cleanup(w.stock.CloseIdleConnections)
 	p := pool.From(base)
 	p.MaxConnections = 1
 	w.layer = redirect.New(p)

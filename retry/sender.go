@@ -97,7 +97,7 @@ func (s *sender) attempt() attempt.Outcome {
 }
 
 // needsNoCall reports whether an attempt can go on as it is. Below the pool or an http.Transport
-// there is no loop to tell anything, and a copy that does would slow a small request by 4% to 6%.
+// there is as a rule no loop to tell anything, and a copy that does would slow a small request by 4% to 6%.
 func (s *sender) needsNoCall() bool {
 	if s.history != nil || s.policy.limitsTime() || len(s.cookies) > 0 ||
 		s.req.URL.Scheme != "https" && s.req.URL.Scheme != "http" { // RegisterProtocol may put anything behind another.
@@ -118,13 +118,12 @@ func (s *sender) needsNoCall() bool {
 
 // evaluate records what an attempt got, and says whether that calls for another.
 func (s *sender) evaluate(a *pendingAttempt, res result) attempt.Outcome {
-	o := attempt.Outcome{Response: res.resp, Err: res.err, Entry: a.entry}
-	if s.nested {
-		return o
+	if s.nested { // The loop above takes the pool's mark off.
+		return attempt.Outcome{Response: res.resp, Err: res.err, Entry: a.entry}
 	}
 	marked := res.err
-	res.err = fault.UnmarkRerouted(res.err)
-	o.Err = res.err
+	res.err = fault.UnmarkRerouted(marked)
+	o := attempt.Outcome{Response: res.resp, Err: res.err, Entry: a.entry}
 	if a.link != nil {
 		a.entry.End(a.link.Report(), res.resp, res.err)
 	}

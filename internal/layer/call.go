@@ -117,12 +117,12 @@ func nearestCall(ctx context.Context) *Call {
 // http.Client replaces that for its Timeout, and some middleware builds its request
 // anew, so the same method and resource count too.
 func (c *Call) appliesTo(req *http.Request) bool {
-	const mostHops = 1000 // The links may form a circle.
+	const maxHops = 1000 // The links may form a circle.
 	if c == nil {
 		return false
 	}
 	ours := c.Request
-	for hops := 0; req != nil && hops < mostHops; hops++ {
+	for hops := 0; req != nil && hops < maxHops; hops++ {
 		if cancelChannel(req) == cancelChannel(ours) {
 			return true
 		}
