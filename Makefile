@@ -32,6 +32,7 @@ fuzz: ## Fuzz HTTP/1.1's parser and writer, and the HTTP/2 engine, FUZZTIME each
 	go test ./internal/wire -run '^$$' -fuzz FuzzResponse -fuzztime $(FUZZTIME)
 	go test ./internal/wire -run '^$$' -fuzz FuzzRequest -fuzztime $(FUZZTIME)
 	go test ./internal/http2 -run '^$$' -fuzz FuzzServerFrames -fuzztime $(FUZZTIME)
+	go test ./internal/http2 -run '^$$' -fuzz FuzzFieldBlocks -fuzztime $(FUZZTIME)
 
 soak: ## Run both soaks for DURATION with each of CLIENTS, through nginx and toxiproxy; ARGS=-race
 	set -e; for client in $(CLIENTS); do \
