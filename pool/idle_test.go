@@ -333,3 +333,11 @@ func TestARequestThatListsCloseEndsItsConnectionWithATLSAlert(t *testing.T) {
 	Want(t, 200, "ok")(newPool(t).RoundTrip(Get(t.Context(), strings.Replace(server.URL, "http", "https", 1), "Connection", "close")))
 	Equal(t, "the next record", <-next, alertRecord)
 }
+
+func TestAHeaderThatListsCloseEndsItsConnection(t *testing.T) {
+	Each(t, func(t *testing.T, proto Protocol) {
+		p := newPool(t)
+		Want(t, 200, "ok")(p.RoundTrip(Get(t.Context(), Start(t, proto, Say("ok")).URL, "Connection", "Close")))
+		Eventually(t, "it is closed", func() bool { return p.Stats().Closed == pool.Closed{OneShot: 1} })
+	})
+}

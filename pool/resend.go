@@ -108,7 +108,7 @@ func (t *Transport) prepareResend(r *conn.Request, need *demand, held lease, fai
 	allowed := true
 	switch {
 	case failure.NeedsHTTP1:
-		allowed = t.fallBackToHTTP1(need)
+		allowed = t.fallBackToHTTP1(need) && (failure.Stage == conn.NotProcessed || layer.SafeToRepeat(r.Request))
 	case failure.Stage == conn.NotAnswered:
 		allowed = !history.died && held.use.Kept() && layer.SafeToRepeat(r.Request)
 		t.mu.Lock()

@@ -260,3 +260,14 @@ func TestA421FromOneReplicaIsSentToAnother(t *testing.T) {
 		c.wantAnswersFrom(1)
 	})
 }
+
+func TestAPOSTThatAGoAwayToHTTP1CoversIsNotResentButTheNextGetsThrough(t *testing.T) {
+	server, p := wantsHTTP1(t, func(r *Responder) {
+		_ = r.Frames.WriteGoAway(r.Stream, http2.ErrCodeHTTP11Required, nil)
+		r.Hangup()
+	}), newPool(t)
+	_, err := p.RoundTrip(Post(patiently(t), server.URL, "pay"))
+	WantError(t, err, "HTTP_1_1_REQUIRED")
+	Equal(t, "requests", server.Requests(), 1)
+	Want(t, 200, "pay")(p.RoundTrip(Post(patiently(t), server.URL, "pay")))
+}

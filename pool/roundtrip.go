@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/steady/steady/internal/conn"
 	"github.com/steady/steady/internal/dial"
 	"github.com/steady/steady/internal/fault"
@@ -99,7 +101,8 @@ func (t *Transport) admit(req *http.Request, r *conn.Request, need *demand) erro
 	if err := cmp.Or(t.checkSettings(), invalid, context.Cause(need.ctx)); err != nil {
 		return err
 	}
-	need.origin, need.oneShot = origin.Of(req.URL), req.Close || t.keepsNothing()
+	need.origin = origin.Of(req.URL)
+	need.oneShot = req.Close || t.keepsNothing() || httpguts.HeaderValuesContainsToken(r.Fields.Values("Connection"), "close")
 	need.route.http1Only = (need.secure() || dial.PriorKnowledge(t.base)) && conn.WantsUpgrade(req.Header)
 	if err := t.chooseProxy(req, need); err != nil {
 		return err

@@ -101,7 +101,7 @@ const (
 type Failure struct {
 	Err   error
 	Stage Stage
-	// NeedsHTTP1 tells that the server takes this request only over HTTP/1.1. The Stage is NotProcessed.
+	// NeedsHTTP1 tells that the server takes this request only over HTTP/1.1. The Stage is NotProcessed or NotAnswered.
 	NeedsHTTP1 bool
 }
 

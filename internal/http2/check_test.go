@@ -13,8 +13,8 @@ import (
 	"golang.org/x/net/http2/hpack"
 )
 
-// ledger is the state of a connection as RFC 9113 defines it, kept from the server's side.
-type ledger struct {
+// connState is the state of a connection as RFC 9113 defines it, kept from the server's side.
+type connState struct {
 	greeted        bool
 	unacked        [][]http2.Setting
 	acked          map[http2.SettingID]int // the server's settings that are in force
@@ -49,8 +49,8 @@ type record struct {
 	sent          int
 }
 
-func newLedger() ledger {
-	return ledger{
+func newConnState() connState {
+	return connState{
 		acked: map[http2.SettingID]int{
 			http2.SettingInitialWindowSize: 65535, http2.SettingMaxFrameSize: 16384,
 			http2.SettingMaxConcurrentStreams: math.MaxInt32, http2.SettingMaxHeaderListSize: math.MaxInt32,
@@ -60,7 +60,7 @@ func newLedger() ledger {
 }
 
 // check enters one of the client's frames, and says which rule it breaks. The Framer has checked its form.
-func (l *ledger) check(frame http2.Frame) error {
+func (l *connState) check(frame http2.Frame) error {
 	header := frame.Header()
 	r := l.streams[header.StreamID]
 	switch {
@@ -104,7 +104,7 @@ func (l *ledger) check(frame http2.Frame) error {
 	return nil
 }
 
-func (l *ledger) checkSettings(f *http2.SettingsFrame) error {
+func (l *connState) checkSettings(f *http2.SettingsFrame) error {
 	if !f.IsAck() {
 		l.clientSettings = make(map[http2.SettingID]int)
 		return f.ForeachSetting(func(s http2.Setting) error {
@@ -126,7 +126,7 @@ func (l *ledger) checkSettings(f *http2.SettingsFrame) error {
 	return nil
 }
 
-func (l *ledger) checkWindowUpdate(r *record, increment int) error {
+func (l *connState) checkWindowUpdate(r *record, increment int) error {
 	l.windowUpdates++
 	if r != nil {
 		r.credit += increment
@@ -144,7 +144,7 @@ func (l *ledger) checkWindowUpdate(r *record, increment int) error {
 	return nil
 }
 
-func (l *ledger) checkData(r *record, f *http2.DataFrame) error {
+func (l *connState) checkData(r *record, f *http2.DataFrame) error {
 	r.body, r.ended = append(r.body, f.Data()...), f.StreamEnded()
 	l.uploadWindow -= int(f.Length)
 	switch {
@@ -165,7 +165,7 @@ func (r *record) checkLength() error {
 	return nil
 }
 
-func (l *ledger) checkHeaders(r *record, f *http2.HeadersFrame) error {
+func (l *connState) checkHeaders(r *record, f *http2.HeadersFrame) error {
 	if r == nil {
 		if f.StreamID%2 == 0 || len(l.order) > 0 && f.StreamID < l.order[len(l.order)-1].id {
 			return errors.New("has an id out of order")
@@ -182,7 +182,7 @@ func (l *ledger) checkHeaders(r *record, f *http2.HeadersFrame) error {
 	return l.checkFragment(r, f.HeaderBlockFragment(), f.HeadersEnded())
 }
 
-func (l *ledger) openStreams() (n int) {
+func (l *connState) openStreams() (n int) {
 	for _, r := range l.streams {
 		if r.reset == "" && !r.dropped && (!r.ended || !r.answered) {
 			n++
@@ -191,7 +191,7 @@ func (l *ledger) openStreams() (n int) {
 	return n
 }
 
-func (l *ledger) checkFragment(r *record, fragment []byte, last bool) error {
+func (l *connState) checkFragment(r *record, fragment []byte, last bool) error {
 	l.block = append(l.block, fragment...)
 	if !last {
 		return nil

@@ -88,7 +88,7 @@ func TestWhatAFailureSaysOfItsRequest(t *testing.T) {
 		"a reset with NO_ERROR":    {reset(http2.ErrCodeNo), conn.Final, conn.Failed, false, "NO_ERROR"},
 		"a GOAWAY below it":        {func(c call) { c.s.goAway(0, http2.ErrCodeNo) }, conn.NotProcessed, conn.Stale, false, "graceful shutdown GOAWAY"},
 		"a GOAWAY to HTTP/1.1":     {func(c call) { c.s.goAway(0, http2.ErrCodeHTTP11Required) }, conn.NotProcessed, conn.Stale, true, "HTTP_1_1_REQUIRED"},
-		"a GOAWAY that covers it":  {func(c call) { c.s.goAway(1, http2.ErrCodeHTTP11Required); hangUp(c) }, conn.NotAnswered, conn.Died, false, `server sent GOAWAY and closed the connection; LastStreamID=1, ErrCode=HTTP_1_1_REQUIRED, debug="bye"`},
+		"a GOAWAY that covers it":  {func(c call) { c.s.goAway(1, http2.ErrCodeHTTP11Required); hangUp(c) }, conn.NotAnswered, conn.Died, true, `server sent GOAWAY and closed the connection; LastStreamID=1, ErrCode=HTTP_1_1_REQUIRED, debug="bye"`},
 		"a lost connection":        {hangUp, conn.NotAnswered, conn.Died, false, "unexpected EOF"},
 		"one that is lost mid-1xx": {func(c call) { c.headers(more, ":status", "103"); hangUp(c) }, conn.Final, conn.Died, false, "unexpected EOF"},
 	} {
@@ -175,15 +175,4 @@ func TestAConnectionDrainsWithItsLastStreamID(t *testing.T) {
 		c.wantChange(func() { s.stillServes(c) }, conn.Status{Limit: 5, Expected: 5, Draining: true})
 		c.do(get(t)).wantFailure(t, conn.NotSent, "not usable")
 	}, streamLimit(5))
-}
-
-func TestAGoAwayToHTTP1ThatCoversARequestMovesOneThatIsSafeToRepeat(t *testing.T) {
-	bubble(t, nil, func(t *testing.T, c *client, s *server) {
-		done, _ := s.exchange(c, get(t))
-		s.goAway(1<<31-1, http2.ErrCodeHTTP11Required)
-		_ = s.socket.Close()
-		got := <-done
-		got.wantFailure(t, conn.NotAnswered, "HTTP_1_1_REQUIRED")
-		Equal(t, "needs HTTP/1.1", got.NeedsHTTP1, true)
-	})
 }

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/net/http2/hpack"
 
 	"github.com/steady/steady/internal/conn"
-	"github.com/steady/steady/internal/layer"
 )
 
 // largestInlineBody is the most that a caller queues together with its head.
@@ -80,8 +79,7 @@ func (x *exchange) fail(reason conn.Reason, err error) {
 func (x *exchange) giveUp() conn.Failure {
 	_ = x.c.owner.Release(x.ending)
 	stage := x.ending.Stage
-	mayResend := stage == conn.NotProcessed || stage == conn.NotAnswered && layer.SafeToRepeat(x.r.Request)
-	return conn.Failure{Err: x.ending.Err, Stage: stage, NeedsHTTP1: x.needsHTTP1 && mayResend}
+	return conn.Failure{Err: x.ending.Err, Stage: stage, NeedsHTTP1: x.needsHTTP1 && (stage == conn.NotProcessed || stage == conn.NotAnswered)}
 }
 
 // send queues the head, and sees to the body.

@@ -29,7 +29,7 @@ type server struct {
 
 	mu      sync.Mutex
 	changed sync.Cond
-	ledger
+	connState
 	accepted int
 	stalled  bool // it does not read
 	deaf     bool // it does not answer pings
@@ -58,7 +58,7 @@ func connect(t *testing.T, base *http.Transport) (*client, *server) {
 }
 
 func serve(t testing.TB, socket net.Conn) *server {
-	s := &server{t: t, socket: socket, writing: make(chan struct{}, 1), framer: http2.NewFramer(socket, nil), ledger: newLedger()}
+	s := &server{t: t, socket: socket, writing: make(chan struct{}, 1), framer: http2.NewFramer(socket, nil), connState: newConnState()}
 	s.changed.L, s.encoder, s.framer.AllowIllegalWrites = &s.mu, hpack.NewEncoder(&s.block), true
 	done := make(chan struct{})
 	go func() {
@@ -124,11 +124,11 @@ func (s *server) await(done func() bool) (alive bool) {
 func (s *server) stall(stalled bool) { s.update(func() { s.stalled = stalled }) }
 
 // seen returns what the client has sent, once it has nothing more to do.
-func (s *server) seen() ledger {
+func (s *server) seen() connState {
 	synctest.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.ledger
+	return s.connState
 }
 
 // write reports false once the client has closed the connection.

@@ -131,3 +131,6 @@ func (r *Responder) readFrame() http2.Frame {
 	}
 	return frame
 }
+
+// Hangup closes the connection.
+func (r *Responder) Hangup() { _ = r.conn.Close() }
