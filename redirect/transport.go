@@ -199,15 +199,15 @@ func (t *Transport) send(req *http.Request, r route, cookies cookieLog) (*http.R
 
 // record completes s with what resp, a redirect, shows, and adds it to resp's chain. passed is nil without middleware below.
 func (t *Transport) record(resp *http.Response, s *state, passed *passedDown) {
+	if passed == nil && resp.Request != s.last {
+		passed = snapshot(s.last) // An http.Transport may have middleware behind RegisterProtocol.
+	}
 	var below []*state
 	layer.UpdateChain(resp, s.last, func(c *layer.Chain) {
 		below = statesIn(*c)
 		c.Layers = append([]layer.LayerState{s}, c.Layers...)
 	})
-	if passed == nil {
-		passed = snapshot(s.last) // An http.Transport may have middleware behind RegisterProtocol.
-	}
-	if s.addedBelow == "" {
+	if passed != nil && s.addedBelow == "" {
 		s.addedBelow = t.credentialAdded(resp, passed, below)
 	}
 	s.cookies = s.cookies.with(s.route, resp)

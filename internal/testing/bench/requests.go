@@ -69,6 +69,9 @@ func (b *bench) http2Table(s server) table {
 	}
 	for _, l := range http2Loads {
 		l.server, l.protocol = s, testorigin.HTTP2
+		if s != nginxServer { // They are set for nginx.
+			l.floor, l.goal = 0, 0
+		}
 		t.rows = append(t.rows, row{l.name, func() ([][]string, error) {
 			traffic := b.traffic(l)
 			contenders, format := []contender{traffic.stock(), traffic.steady()}, "%.0f"
