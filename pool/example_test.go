@@ -52,7 +52,7 @@ func ExampleTransport_allowMissingCloseNotify() {
 		connections.AllowMissingCloseNotify = allow
 		resp, err := (&http.Client{Transport: connections}).Get(server.URL)
 		if err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 		text, err := io.ReadAll(resp.Body)
 		_ = resp.Body.Close()

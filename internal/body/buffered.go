@@ -42,7 +42,8 @@ func (b *Buffered) Read(p []byte) (int, error) {
 		return 0, ErrClosed
 	}
 	n := copy(p, b.data)
-	if b.data = b.data[n:]; len(b.data) > 0 {
+	b.data = b.data[n:]
+	if len(b.data) > 0 {
 		return n, nil
 	}
 	b.finish().Free()

@@ -14,7 +14,8 @@ func Copy(dst io.Writer, src io.Reader) (written int64, err error) {
 		n, readErr := src.Read(b.B)
 		if n > 0 {
 			m, err := dst.Write(b.B[:n])
-			if written += int64(m); err != nil {
+			written += int64(m)
+			if err != nil {
 				return written, err
 			} else if m < n {
 				return written, io.ErrShortWrite
