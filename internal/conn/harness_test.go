@@ -88,7 +88,7 @@ func (o *owner) Release(ending conn.Ending) error {
 		o.t.Errorf("room was given back twice, the second time with %+v", ending)
 	}
 	o.mu.Unlock()
-	o.Changed()
+	o.hear(true)
 	o.endings <- ending
 	if !o.usable() {
 		return errors.New("not kept")
@@ -96,10 +96,14 @@ func (o *owner) Release(ending conn.Ending) error {
 	return nil
 }
 
-func (o *owner) Changed() {
+func (o *owner) Changed() { o.hear(false) }
+
+// hear does not close for old news: the call for the server's SETTINGS may come after open has seen them.
+func (o *owner) hear(released bool) {
 	o.mu.Lock()
+	before := o.told
 	o.told = o.conn.Status()
-	closes := o.closeWhenTold
+	closes := o.closeWhenTold && (released || o.told.Draining != before.Draining || o.told.Closed != before.Closed)
 	o.mu.Unlock()
 	if closes {
 		o.conn.Close()
