@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/buffer"
+	"github.com/steady/steady/internal/layer"
 )
 
 // recordEvery bounds what a killed process loses.
@@ -52,10 +53,7 @@ func (d *digest) wrote(data []byte, offset int64) {
 		d.more, d.quit, d.ended = make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
 		go d.follow()
 	}
-	select {
-	case d.more <- struct{}{}:
-	default:
-	}
+	layer.Signal(d.more)
 }
 
 func (d *digest) follow() {

@@ -216,10 +216,7 @@ func (t *Transport) beginQueueing(w *waiter) {
 
 func (w *waiter) setQueued(queued bool) {
 	w.queued = queued
-	select {
-	case w.moved <- struct{}{}:
-	default:
-	}
+	layer.Signal(w.moved)
 }
 
 // leaveList takes w out of whichever list it is in.

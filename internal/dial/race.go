@@ -209,14 +209,7 @@ func (r *Race) begin(run *runner, address string) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.steps = append(r.steps, step{runner: run, address: address, began: time.Now()})
-		r.notify()
-	}
-}
-
-func (r *Race) notify() {
-	select {
-	case r.moved <- struct{}{}:
-	default:
+		layer.Signal(r.moved)
 	}
 }
 
@@ -250,7 +243,7 @@ func (r *Race) connectDone(ctx context.Context, run *runner, address string, err
 				s.runner.cancel()
 			}
 		}
-		r.notify()
+		layer.Signal(r.moved)
 	}
 	r.mu.Unlock()
 	r.setAside(run, bad...)

@@ -195,7 +195,7 @@ func (c *connection) shutDown(cause error) {
 	c.ended, c.changed = nil, false
 	c.mu.Unlock()
 
-	signal(c.wakeWriter)
+	layer.Signal(c.wakeWriter)
 	if linger {
 		layer.Wait(context.Background(), c.writerDone, closeLinger-c.writingFor())
 	}
@@ -260,12 +260,4 @@ func (c *connection) unsentStage() conn.Stage {
 		return conn.Final
 	}
 	return conn.NotProcessed
-}
-
-// signal leaves a token in a channel with room for one.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

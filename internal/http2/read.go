@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http2"
 
 	"github.com/steady/steady/internal/conn"
+	"github.com/steady/steady/internal/layer"
 )
 
 const (
@@ -66,7 +67,7 @@ func (r *reader) Read(p []byte) (int, error) {
 
 func (r *reader) wakeCallers() {
 	for _, s := range r.woken {
-		signal(s.wake)
+		layer.Signal(s.wake)
 	}
 	clear(r.woken)
 	r.woken = r.woken[:0]

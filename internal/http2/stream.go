@@ -9,6 +9,7 @@ import (
 
 	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/conn"
+	"github.com/steady/steady/internal/layer"
 )
 
 // stream is one request and its response. Its unexported methods need c.mu, unless they say otherwise.
@@ -69,7 +70,7 @@ func (s *stream) close(ending conn.Ending) {
 	s.stopUpload()
 	if s.end == nil {
 		s.endResponse(ending.Err)
-		signal(s.wake)
+		layer.Signal(s.wake)
 	}
 	if s.handedOver {
 		s.releasing.Add(1)
@@ -220,7 +221,7 @@ func (s *stream) dropUnread(end error) {
 		s.c.engine.growth.Add(-int64(grown))
 		s.recvWindow.size -= grown
 	}
-	signal(s.wake)
+	layer.Signal(s.wake)
 }
 
 // Read implements [body.Stream].

@@ -10,6 +10,7 @@ import (
 	"github.com/steady/steady/internal/body"
 	"github.com/steady/steady/internal/buffer"
 	"github.com/steady/steady/internal/conn"
+	"github.com/steady/steady/internal/layer"
 	"github.com/steady/steady/internal/wire"
 )
 
@@ -177,7 +178,7 @@ func (u *upload) write(data []byte, trailer *wire.Header) error {
 		u.linger()
 	}
 	if c.engine.headTimeout > 0 {
-		signal(s.wake)
+		layer.Signal(s.wake)
 	}
 	return nil
 }

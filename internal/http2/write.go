@@ -115,7 +115,7 @@ func (q *sendQueue) discard() { q.frames = q.frames[:0] }
 func (c *connection) flush() {
 	if len(c.out.frames) > 0 && !c.out.busy {
 		c.out.busy = true
-		signal(c.wakeWriter)
+		layer.Signal(c.wakeWriter)
 	}
 }
 
