@@ -17,6 +17,7 @@ import (
 	"github.com/steady/steady/internal/conn"
 	"github.com/steady/steady/internal/fault"
 	"github.com/steady/steady/internal/http1"
+	"github.com/steady/steady/internal/layer"
 )
 
 const (
@@ -127,10 +128,7 @@ func (d *Dialer) connectRequest(ctx context.Context, target Target) (req *http.R
 			return nil, err
 		}
 	}
-	header = header.Clone()
-	if header == nil {
-		header = http.Header{}
-	}
+	header = layer.CloneHeader(header)
 	if auth := ProxyAuth(target.Proxy); auth != "" {
 		header.Set("Proxy-Authorization", auth)
 	}
