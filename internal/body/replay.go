@@ -124,6 +124,10 @@ func (r *Replay) Renew(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 	}
+	return r.reopen()
+}
+
+func (r *Replay) reopen() error {
 	source, err := r.getBody()
 	if err == nil {
 		r.set(source)
@@ -150,10 +154,7 @@ func (r *Replay) Fork() (Replay, error) {
 	if r.getBody == nil {
 		return fork, errCannotRewind
 	}
-	source, err := r.getBody()
-	if err == nil {
-		fork.set(source)
-	}
+	err := fork.reopen()
 	return fork, err
 }
 
