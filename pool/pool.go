@@ -8,8 +8,9 @@
 // A connection is checked when it is taken: what arrived before a request was
 // written is never its response. If a kept connection dies before any byte of
 // the response, the request is sent once more on a new one, provided that
-// repeating it is safe or nothing was written. Any other retry is the job of
-// package retry.
+// repeating it is safe or nothing was written. The pool also resends what the
+// server turned away unprocessed, such as a refused HTTP/2 stream or a 421. Any
+// other retry is the job of package retry.
 //
 // Where a name has several addresses, the pool leaves one that is silent, fails or
 // answers 502, 503 or 504, and comes back to it later. It balances no load.
